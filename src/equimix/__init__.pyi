@@ -1,0 +1,13 @@
+from . import datasets as datasets
+from . import get as get
+from . import io as io
+from . import methods as methods
+from . import pl as pl
+from . import pp as pp
+from . import sim as sim
+from . import tl as tl
+from ._messages import EquimixWarning as EquimixWarning
+from ._messages import InputError as InputError
+from ._parallel import limit_threads as limit_threads
+from ._version import __version__ as __version__
+from .reference import Reference as Reference

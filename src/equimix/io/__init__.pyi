@@ -1,0 +1,2 @@
+from ._bulk import read_bulk as read_bulk
+from ._reference import read_reference as read_reference

@@ -1,0 +1,63 @@
+"""The contract of a reference-free method: arrays in, arrays out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..._types import Floats, Ints, Modality
+from ..base import Method
+
+
+@dataclass(frozen=True, eq=False)
+class FreeProblem:
+    """What a reference-free method is given."""
+
+    #: Samples x genes, float64, linear, and not to be changed. NaN marks a missing methylation probe.
+    x: Floats
+    n_types: int
+    modality: Modality = "expression"
+    #: Genes x known types, on the scale of ``x``. They come first in the fit and count towards ``n_types``.
+    known_profiles: Floats | None = None
+    #: How many draws to return in ``FreeFit.draws``, if the method ``has_draws``.
+    n_draws: int = 0
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+
+@dataclass(frozen=True, eq=False)
+class FreeFit:
+    """What a reference-free method returns: ``x`` is about ``proportions @ profiles.T``."""
+
+    #: Samples x types, as the method defines them; rows need not sum to 1.
+    proportions: Floats
+    #: Genes x types, if the method estimates them.
+    profiles: Floats | None = None
+    #: Draws x samples x types: other proportions that the data would support, for intervals.
+    draws: Floats | None = None
+    #: Stored under ``uns[key]``. Refer to types by position.
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class FreeMethod(Method, ABC):
+    """A back end of the IECP loop."""
+
+    #: Rescaling samples only rescales the fit's columns, so the rounds of equilibration need no refit.
+    scale_free: ClassVar[bool] = False
+    has_draws: ClassVar[bool] = False
+    takes_known_profiles: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, problem: FreeProblem) -> FreeFit:
+        """Factorise the samples."""
+
+    def select_genes(self, x: Floats) -> Ints | None:
+        """The genes to fit in a round of the loop, or ``None`` for all."""
+        return None
+
+    def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
+        """The method's own criteria for the number of types, by name: a value for each candidate, least is best."""
+        return {}

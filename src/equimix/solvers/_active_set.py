@@ -1,0 +1,191 @@
+"""A primal active-set method on the Gram matrix, compiled.
+
+Each variable is at its lower bound, free, or at its upper bound. A Newton step on the free ones is cut short at the
+first bound it meets; after a full step, the bound variable that most wants to move is freed.
+"""
+
+import numpy as np
+
+from .._parallel import kernel
+from .._types import Floats, Ints
+
+_LOWER, _FREE, _UPPER = 0, 1, 2
+_CAPPED, _SIMPLEX = 1, 2
+# A dependent column gets this relative pivot, so that the step runs along the flat direction to a bound.
+_PIVOT_FLOOR = 1e-14
+# A gradient this small beside the terms that it is the sum of is rounding error.
+_ROUNDING = 2e-14
+
+
+@kernel
+def minimise_rows(grams: Floats, linear: Floats, solution: Floats, upper: float, sum_rule: int) -> int:
+    """Overwrite each row of ``solution``, its start, with the minimiser. Return how many did not converge."""
+    size = linear.shape[1]
+    state, free, factored = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size + 1, np.int64)
+    factor, work = np.empty((size, size)), np.empty((3, size))
+    failures = 0
+    factored[size] = -1
+    for row in range(len(linear)):
+        gram = grams[row if len(grams) > 1 else 0]
+        z = solution[row]
+        on_simplex = sum_rule == _SIMPLEX
+        while True:
+            if len(grams) > 1 or on_simplex:
+                factored[size] = -1
+            _make_feasible(z, state, upper, on_simplex)
+            failures += _minimise(gram, linear[row], z, upper, on_simplex, state, free, factor, factored, work)
+            total = 0.0
+            for i in range(size):
+                total += z[i]
+            if on_simplex or sum_rule != _CAPPED or total <= 1:
+                break
+            on_simplex = True
+    return failures
+
+
+@kernel(inline="always")
+def _make_feasible(z: Floats, state: Ints, upper: float, on_simplex: bool) -> None:
+    total = 0.0
+    for i in range(len(z)):
+        z[i] = min(z[i], upper) if z[i] > 0 else 0.0
+        total += z[i]
+    if on_simplex and total == 0:
+        z[0] = total = 1.0
+    for i in range(len(z)):
+        if on_simplex:
+            z[i] /= total
+        state[i] = _LOWER if z[i] == 0 else _UPPER if z[i] == upper else _FREE
+
+
+@kernel(inline="always")
+def _minimise(
+    gram: Floats,
+    linear: Floats,
+    z: Floats,
+    upper: float,
+    on_simplex: bool,
+    state: Ints,
+    free: Ints,
+    factor: Floats,
+    factored: Ints,
+    work: Floats,
+) -> int:
+    size = len(z)
+    freed = -1
+    for _ in range(100 + 30 * size):
+        n_free = 0
+        for i in range(size):
+            if state[i] == _FREE:
+                free[n_free] = i
+                n_free += 1
+        _newton_step(gram, linear, z, on_simplex, free, n_free, factor, factored, work)
+
+        length, blocker, blocked_at = 1.0, -1, _LOWER
+        for a in range(n_free):
+            i, step = free[a], work[0, a]
+            if z[i] + length * step < 0:
+                length, blocker, blocked_at = -z[i] / step, i, _LOWER
+            elif z[i] + length * step > upper:
+                length, blocker, blocked_at = (upper - z[i]) / step, i, _UPPER
+        for a in range(n_free):
+            z[free[a]] = min(max(z[free[a]] + length * work[0, a], 0.0), upper)
+        if blocker >= 0:
+            z[blocker] = 0.0 if blocked_at == _LOWER else upper
+            state[blocker] = blocked_at
+            if blocker == freed and length == 0:  # the strongest pull left was rounding error
+                return 0
+            freed = -1
+            continue
+        freed = _most_pulled(gram, linear, z, state, free[n_free - 1] if on_simplex else -1)
+        if freed < 0:
+            return 0
+        state[freed] = _FREE
+    return 1
+
+
+@kernel(inline="always")
+def _newton_step(
+    gram: Floats,
+    linear: Floats,
+    z: Floats,
+    on_simplex: bool,
+    free: Ints,
+    n_free: int,
+    factor: Floats,
+    factored: Ints,
+    work: Floats,
+) -> None:
+    """Put the free variables' step in ``work[0]``. On the simplex the last of them balances the others.
+
+    ``factor`` holds L of an LDL' factorisation and ``work[1]`` and ``work[2]`` D and its inverse. ``factored`` lists the
+    variables that they stand for, then their number: rows for an unchanged start of that list are reused.
+    """
+    size = len(z)
+    n, last = (n_free - 1, free[n_free - 1]) if on_simplex else (n_free, -1)
+    if on_simplex:  # the variable of least curvature balances, so that it does not drown the others' precision
+        for a in range(n):
+            if gram[free[a], free[a]] < gram[last, last]:
+                free[a], last = last, free[a]
+        free[n] = last
+    reusable = 0
+    while not on_simplex and reusable < min(n, factored[size]) and factored[reusable] == free[reusable]:
+        reusable += 1
+    for a in range(reusable, n):
+        i = factored[a] = free[a]
+        for b in range(a + 1):
+            j = free[b]
+            entry = gram[i, j] + (gram[last, last] - gram[i, last] - gram[j, last] if on_simplex else 0.0)
+            for c in range(b):
+                entry -= factor[a, c] * factor[b, c] * work[1, c]
+            if b < a:
+                factor[a, b] = entry * work[2, b]
+            else:
+                work[1, a] = max(entry, _PIVOT_FLOOR * gram[i, i]) if gram[i, i] > 0 else _PIVOT_FLOOR
+                work[2, a] = 1 / work[1, a]
+    if on_simplex or reusable < n:
+        factored[size] = -1 if on_simplex else n
+
+    for a in range(n_free):
+        pull = linear[free[a]]
+        for j in range(size):
+            pull -= gram[free[a], j] * z[j]
+        work[0, a] = pull
+    for a in range(n):
+        pull = work[0, a] - (work[0, n] if on_simplex else 0.0)
+        for b in range(a):
+            pull -= factor[a, b] * work[0, b]
+        work[0, a] = pull
+    total = 0.0
+    for a in range(n - 1, -1, -1):
+        step = work[0, a] * work[2, a]
+        for b in range(a + 1, n):
+            step -= factor[b, a] * work[0, b]
+        work[0, a] = step
+        total += step
+    if on_simplex:
+        work[0, n] = -total
+
+
+@kernel(inline="always")
+def _most_pulled(gram: Floats, linear: Floats, z: Floats, state: Ints, balancer: int) -> int:
+    """The bound variable whose gradient points most steeply inwards, or -1 at the minimum."""
+    multiplier, multiplier_noise = _pull(gram, linear, z, balancer) if balancer >= 0 else (0.0, 0.0)
+    best, strongest = -1, 0.0
+    for i in range(len(z)):
+        if state[i] != _FREE:
+            pull, noise = _pull(gram, linear, z, i)
+            pull = pull - multiplier if state[i] == _LOWER else multiplier - pull
+            if pull > strongest and pull > noise + multiplier_noise:
+                best, strongest = i, pull
+    return best
+
+
+@kernel(inline="always")
+def _pull(gram: Floats, linear: Floats, z: Floats, i: int) -> tuple[float, float]:
+    """The negative gradient in one variable, and its rounding error."""
+    pull, magnitude = linear[i], abs(linear[i])
+    for j in range(len(z)):
+        term = gram[i, j] * z[j]
+        pull -= term
+        magnitude += abs(term)
+    return pull, _ROUNDING * magnitude

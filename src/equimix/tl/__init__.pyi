@@ -1,0 +1,9 @@
+from ._benchmark import benchmark as benchmark
+from ._cell_type_expression import cell_type_expression as cell_type_expression
+from ._choose_n_types import choose_n_types as choose_n_types
+from ._deconvolve import deconvolve as deconvolve
+from ._evaluate import evaluate as evaluate
+from ._iecp import iecp as iecp
+from ._markers import markers as markers
+from ._name_types import name_types as name_types
+from ._separability import separability as separability
