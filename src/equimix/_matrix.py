@@ -25,9 +25,7 @@ def require_memory(n_bytes: float, job: str, fix: str) -> None:
     """Refuse at once a job that needs more memory than the machine has."""
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 64e9
     if n_bytes > installed:
-        raise InputError(
-            f"{job} needs {n_bytes / 1e9:,.0f} GB of memory, and the limit is {installed / 1e9:,.0f}. {fix}"
-        )
+        raise InputError(f"{job} needs {n_bytes / 1e9:,.0f} GB of memory; the limit is {installed / 1e9:,.0f}. {fix}")
 
 
 def indicator(codes: Ints, n_groups: int) -> sparse.csr_array:

@@ -117,8 +117,8 @@ def _newton_step(
 ) -> None:
     """Put the free variables' step in ``work[0]``. On the simplex the last of them balances the others.
 
-    ``factor`` holds L of an LDL' factorisation and ``work[1]`` and ``work[2]`` D and its inverse. ``factored`` lists the
-    variables that they stand for, then their number: rows for an unchanged start of that list are reused.
+    ``factor`` holds L of an LDL' factorisation and ``work[1]`` and ``work[2]`` D and its inverse. ``factored`` lists
+    the variables that they stand for, then their number: rows for an unchanged start of that list are reused.
     """
     size = len(z)
     n, last = (n_free - 1, free[n_free - 1]) if on_simplex else (n_free, -1)

@@ -27,7 +27,7 @@ def solve(
     linear
         Problems x K.
     constraint
-        Always ``z >= 0``; ``"box"`` adds ``z <= 1``, ``"simplex"`` adds ``sum(z) = 1`` and ``"capped"`` ``sum(z) <= 1``.
+        Always ``z >= 0``; ``"box"`` adds ``z <= 1``, ``"simplex"`` ``sum(z) = 1`` and ``"capped"`` ``sum(z) <= 1``.
     start
         A guess such as the last iteration's answer. It need not be feasible, and changes only the time taken
         (and, where the minimiser is not unique, which one is returned).

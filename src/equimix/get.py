@@ -1,0 +1,48 @@
+"""Results in the shapes that other packages expect."""
+
+from __future__ import annotations
+
+import pandas as pd
+from anndata import AnnData
+
+from ._store import read_result
+
+__all__ = ["proportions"]
+
+
+def proportions(adata: AnnData, key: str | None = None) -> AnnData:
+    """Get a result as an AnnData of samples x cell types, for scanpy's plots and for pertpy.
+
+    Parameters
+    ----------
+    adata
+        Samples that hold a result.
+    key
+        Which result; it may be left out if there is only one.
+
+    Returns
+    -------
+    A new object with the proportions in ``X``, the types' true names as ``var_names``, a copy of ``obs`` and its
+    colours, the unit in ``uns["unit"]`` and, if there are intervals, the layers ``"lower"`` and ``"upper"``.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> cells = em.datasets.cohort()
+    >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
+    >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", donor="donor")
+    >>> shares = em.get.proportions(bulk)
+    >>> set(shares.var_names) == set(cells.obs["cell_type"])
+    True
+    """
+    result = read_result(adata, key)
+    colors = {
+        f"{name}_colors": list(adata.uns[f"{name}_colors"]) for name in adata.obs if f"{name}_colors" in adata.uns
+    }
+    return AnnData(
+        result.proportions,
+        obs=adata.obs.copy(),
+        var=pd.DataFrame(index=result.cell_types),
+        layers=dict(zip(("lower", "upper"), result.bounds or (), strict=False)),
+        uns={"unit": result.unit, **colors},
+    )
