@@ -134,19 +134,24 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
         return True
     if largest < _LOG_MAXIMA[0] or (len(values) > 2 and _equal_totals(values)):
         return False
-    means = values.mean(axis=0)
-    expressed = np.flatnonzero(means > 0)
-    if len(expressed) < 50:  # too few genes to have a shape
+    values = values[:, values.any(axis=0)]
+    n_genes, means = values.shape[1], values.mean(axis=0)
+    if n_genes < 50 or _is_cut_off(means) or _is_cut_off(values.max(axis=0)):
         return False
-    ranked = expressed[np.argsort(means[expressed])]
-    high, top = (ranked[int(low * len(ranked)) : int(up * len(ranked))] for low, up in ((0.7, 0.9), (0.95, 1.0)))
+    ranked = np.argsort(means)
+    high, top = ranked[int(0.7 * n_genes) : int(0.9 * n_genes)], ranked[int(0.95 * n_genes) :]
+    # On the linear scale the top genes are some 4 to 12 times the high ones, and vary that much more too.
     rise = np.median(means[top]) / np.median(means[high])
     spread = values.std(axis=0)
-    if len(values) < 3 or np.median(spread[high]) == 0:
-        # Without replicates only the tail is left: logarithms thin out towards their top, but not by orders.
-        return bool(1.25 < rise < 4)
-    # Linear values spread more the higher they are, and logarithms do not.
-    return bool(np.median(spread[top]) / np.median(spread[high]) < np.sqrt(rise) and rise < 4)
+    if len(values) < 3 or np.median(spread[high]) < 1e-9:
+        return bool(rise < 3.5)
+    return bool(rise < 6 and np.median(spread[top]) / np.median(spread[high]) < rise**0.85)
+
+
+def _is_cut_off(levels: Floats) -> bool:
+    """Whether the genes end at a ceiling, as a subset of low genes does. Logarithms thin out at a steady rate."""
+    low, middle, high = np.quantile(levels, [0.875, 0.975, 0.995])
+    return bool(high - middle <= (middle - low) / 3)
 
 
 def _equal_totals(values: Floats) -> bool:
@@ -195,8 +200,8 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
             first = int(faulty.argmax())
             genes = adata.var_names[is_fault(samples.read(slice(first, first + 1))[0])]
             raise InputError(
-                f"There are {fault} in {faulty.sum():,} of {len(faulty):,} samples ({listing(adata.obs_names[faulty])});"
-                f" in the first, at {listing(genes)}. {fix}"
+                f"There are {fault} in {faulty.sum():,} of {len(faulty):,} samples "
+                f"({listing(adata.obs_names[faulty])}); in the first, at {listing(genes)}. {fix}"
             )
 
     least, most, has_gaps = np.concatenate(list(thread_map(extremes, samples.blocks(), "Checking"))).T
@@ -212,15 +217,15 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
         )
         refuse((least < 0) | (most > 1), lambda values: (values < 0) | (values > 1), "values outside 0 to 1", fix)
     fix = (
-        "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (`layer=`). If they are "
-        "logarithms, state which with `scale=`."
+        "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (`layer=`). If they "
+        "are logarithms, state which with `scale=`."
     )
     refuse(least < 0, lambda values: values < 0, "negative values", wrong_log if stated_log else fix)
     empty = ~(most > 0)
     if empty.any():
         raise InputError(
-            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them, for "
-            "example with `scanpy.pp.filter_cells(adata, min_genes=1)`."
+            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them, "
+            "for example with `scanpy.pp.filter_cells(adata, min_genes=1)`."
         )
 
 
