@@ -42,9 +42,7 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame) -> pd.DataFrame:
     if unmeasured.all() or (table < 0).any(axis=None) or table.max(axis=None) > 100:
         raise InputError("The truth must hold fractions (0 to 1) or percentages (0 to 100).")
     if unmeasured.any():
-        warn(
-            f"{unmeasured.sum()} samples have no known proportions and are not scored: {listing(table.index[unmeasured])}."
-        )
+        warn(f"{unmeasured.sum()} samples have no truth and are not scored: {listing(table.index[unmeasured])}.")
     return table / 100 if table.max(axis=None) > 1 + 1e-6 else table
 
 
@@ -71,8 +69,8 @@ def pair_with_truth(
         partner |= {unpaired_true[row]: unpaired[column] for row, column in pairs}
     if not partner:
         raise InputError(
-            f"The truth's types ({listing(truth.columns)}) are none of the estimated ones ({listing(estimate.columns)})."
-            " Map estimated names to the truth's with `merge=`."
+            f"The truth's types ({listing(truth.columns)}) are none of the estimated ones "
+            f"({listing(estimate.columns)}). Map estimated names to the truth's with `merge=`."
         )
     if missed := [name for name in truth.columns if name not in partner]:
         warn(f"Nothing was estimated for {listing(missed)}, which is scored as 0. `merge=` maps names to the truth's.")
