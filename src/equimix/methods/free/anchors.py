@@ -1,0 +1,117 @@
+"""Our equilibration rule: how much RNA a cell of each type holds, read from a fit to samples of equal totals.
+
+Bulk data do not determine this. Three assumptions each would, and each fails somewhere: that most genes are equal
+per cell; that cells hold equal amounts of RNA; that types are equally common on average. The rule is the posterior
+mean of a model in which each holds to an unknown degree, so that those that agree outvote the one that does not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._matrix import closure
+from ..._types import Bools, Floats
+
+_FAINTEST_SHARE = 0.3
+_CEG_SHARE = 0.2
+_LEAST_GENES = 10
+# How far each assumption is off, as a standard deviation of logarithms between types: log-normal (median, spread).
+_GENE_ERROR = (0.2, 0.4)
+_SIZE_SPREAD = (0.7, 0.6)
+_ABUNDANCE_SPREAD = (0.8, 0.6)
+# The prior chance of a designed cohort, whose types differ in mean share by sampling alone.
+_BALANCED_CHANCE = 1 / 3
+
+
+@dataclass(frozen=True, eq=False)
+class Anchors:
+    """Cell shares are ``closure(proportions / sizes)``, and profiles per cell ``profiles * sizes``."""
+
+    #: RNA per cell of each type, with a geometric mean of 1.
+    sizes: Floats
+    #: The expressed genes that are most nearly equal per cell.
+    ceg: Bools
+    #: Each gene's cosine to equal expression per cell.
+    score: Floats
+    #: The posterior of the log sizes, a mixture of normals: chances, means and standard deviations.
+    posterior: tuple[Floats, Floats, Floats]
+
+    def rescale_draws(self, draws: Floats, rng: np.random.Generator) -> Floats:
+        """Turn draws x samples x types of RNA shares into cell shares, each with sizes of its own."""
+        chances, means, spreads = self.posterior
+        picks = rng.choice(len(chances), len(draws), p=chances)
+        log_sizes = means[picks] + spreads[picks, None] * rng.standard_normal(means[picks].shape)
+        return closure(draws / np.exp(log_sizes)[:, None, :])
+
+
+def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
+    """Estimate the sizes from samples x types proportions and genes x types profiles."""
+    profiles = np.maximum(np.nan_to_num(profiles), 0)
+    shares = closure(np.maximum(proportions, 0))
+    totals = profiles.sum(axis=0)
+    # A back end can leave a type empty. Nothing is known of its size, and it must not spoil the others'.
+    present = (totals > 0) & (shares.sum(axis=0) > 0)
+    chances, means, spreads = np.ones(1), np.zeros((1, len(totals))), np.zeros(1)
+    if present.sum() > 1:
+        chances, found, spreads = _posterior(shares[:, present], profiles[:, present])
+        means = np.zeros((len(chances), len(totals)))
+        means[:, present] = found
+    sizes = np.exp(chances @ means)
+    per_cell = profiles * sizes
+    lengths = np.sqrt(len(sizes)) * np.linalg.norm(per_cell, axis=1)
+    score = np.divide(per_cell.sum(axis=1), lengths, out=np.zeros(len(lengths)), where=lengths > 0)
+    ceg = _expressed(per_cell)
+    if ceg.any():
+        ceg &= score >= np.quantile(score[ceg], 1 - _CEG_SHARE)
+    return Anchors(sizes, ceg, score, (chances, means, spreads))
+
+
+def gene_levels(profiles: Floats) -> Floats:
+    """Each profile's typical log level: the mean of its median ratio to the others and of its upper quantiles.
+
+    The median ratio is misled when many genes lean one way, as between lymphoid and myeloid cells. The quantiles
+    ignore which genes are high, and are misled instead by profiles of different shapes.
+    """
+    ranked = np.sort(profiles[profiles.any(axis=1)], axis=0)
+    upper = ranked[int(0.6 * len(ranked)) : int(np.ceil(0.95 * len(ranked)))]
+    shared = profiles[_expressed(profiles) & profiles.all(axis=1)]
+    levels = []
+    if len(shared) >= _LEAST_GENES:
+        logs = np.log(shared)
+        levels.append(np.median(logs - logs.mean(axis=1, keepdims=True), axis=0))
+    if upper.all(axis=1).sum() >= _LEAST_GENES:
+        levels.append(np.log(upper[upper.all(axis=1)]).mean(axis=0))
+    return np.mean(levels, axis=0) if levels else np.log(profiles.sum(axis=0))
+
+
+def _expressed(profiles: Floats) -> Bools:
+    """Genes at the detection limit look equal in every type, and are no evidence."""
+    level = profiles.mean(axis=1)
+    return level > np.quantile(level[level > 0], _FAINTEST_SHARE) if level.any() else level > 0
+
+
+def _posterior(shares: Floats, profiles: Floats) -> tuple[Floats, Floats, Floats]:
+    n_samples, n_types = shares.shape
+    balancing = np.zeros(n_types)
+    for _ in range(10):
+        balanced = closure(shares / np.exp(balancing))
+        balancing += np.log(n_types * balanced.mean(axis=0))
+    sampling = n_types**3 * balanced.var(axis=0).mean() / (n_types - 1) / n_samples + 1e-4
+    estimates = np.array([-gene_levels(profiles), -np.log(profiles.sum(axis=0)), balancing])
+    estimates -= estimates.mean(axis=1, keepdims=True)
+
+    grid = np.linspace(-2, 2, 9)
+    bell = closure(np.exp(-0.5 * grid**2))
+    genes, sizes, abundance = (
+        (median * np.exp(spread * grid)) ** 2 for median, spread in (_GENE_ERROR, _SIZE_SPREAD, _ABUNDANCE_SPREAD)
+    )
+    variances = np.meshgrid(genes, sizes, np.append(0, abundance) + sampling, indexing="ij")
+    prior = np.einsum("i,j,k", bell, bell, np.append(_BALANCED_CHANCE, (1 - _BALANCED_CHANCE) * bell)).ravel()
+    precisions = 1 / np.stack(variances, axis=-1).reshape(-1, 3)
+    total = precisions.sum(axis=1)
+    means = precisions @ estimates / total[:, None]
+    misfit = (precisions * ((estimates - means[:, None]) ** 2).sum(axis=2)).sum(axis=1)
+    evidence = (n_types - 1) / 2 * np.log(precisions.prod(axis=1) / total) - misfit / 2
+    return closure(prior * np.exp(evidence - evidence.max())), means, 1 / np.sqrt(total)
