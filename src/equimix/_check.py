@@ -150,8 +150,8 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
 
 def _is_cut_off(levels: Floats) -> bool:
     """Whether the genes end at a ceiling, as a subset of low genes does. Logarithms thin out at a steady rate."""
-    low, middle, high = np.quantile(levels, [0.875, 0.975, 0.995])
-    return bool(high - middle <= (middle - low) / 3)
+    low, middle, high = np.quantile(levels, [0.85, 0.97, 1])
+    return bool(high - middle <= (middle - low) / 2)
 
 
 def _equal_totals(values: Floats) -> bool:

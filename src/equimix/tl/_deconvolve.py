@@ -116,7 +116,7 @@ def deconvolve(
     mask = check_mask(adata, mask_var)
     columns = {"cell_type": cell_type, "donor": donor, "condition": condition, "cell_size": cell_size}
     reference = _as_reference(reference, {name: value for name, value in columns.items() if value is not None})
-    _check_reference(reference, modality)
+    check_reference(reference, modality)
     # Names come before values: a transposed table would otherwise be reported as empty samples.
     match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
     bulk = check_bulk(adata, layer=layer, scale=scale, modality=modality)
@@ -145,8 +145,8 @@ def deconvolve(
     if diagnosis.flagged.any():
         warn(
             f"The reference explains {diagnosis.flagged.sum():,} of {adata.n_obs:,} samples poorly "
-            f"({listing(adata.obs_names[diagnosis.flagged])}): they may be of another tissue, or rich in a type that it "
-            f"lacks. Do not trust their proportions. See `obs['{key_added}_unexplained']` and `pl.fit`."
+            f"({listing(adata.obs_names[diagnosis.flagged])}): they may be of another tissue, or rich in a type that "
+            f"it lacks. Do not trust their proportions. See `obs['{key_added}_unexplained']` and `pl.fit`."
         )
     misfit = np.full(len(match.bulk_genes), np.nan)
     misfit[fitted] = diagnosis.misfit
@@ -169,9 +169,9 @@ def deconvolve(
 
 def as_based_method(method: object) -> BasedMethod:
     """A configured method from whatever ``method=`` takes."""
-    return (
-        BasedFunction(method) if callable(method) and not isinstance(method, type) else find_method(method, BasedMethod)
-    )  # type: ignore[type-abstract]
+    if callable(method) and not isinstance(method, type):
+        return BasedFunction(method)
+    return find_method(method, BasedMethod)
 
 
 def _as_reference(source: Reference | AnnData | pd.DataFrame, options: dict[str, Any]) -> Reference:
@@ -182,7 +182,7 @@ def _as_reference(source: Reference | AnnData | pd.DataFrame, options: dict[str,
     return source
 
 
-def _check_reference(reference: Reference, modality: Modality) -> None:
+def check_reference(reference: Reference, modality: Modality) -> None:
     n_types = len(storable_names(reference.cell_types))
     if n_types < 2:
         raise InputError(f"The reference has only the type {listing(reference.cell_types)}; at least two are needed.")
@@ -200,8 +200,8 @@ def _possible_unit(unit: Unit, modality: Modality, reference: Reference) -> Unit
         return "cells"
     if unit == "cells" and reference.cell_size is None:
         warn(
-            "A table of profiles does not say how much RNA a cell holds, so the result is a share of RNA, not of cells. "
-            "Give `cell_size=` with the table to get cells, or pass `unit='rna'`."
+            "A table of profiles does not say how much RNA a cell holds, so the result is a share of RNA, not of "
+            "cells. Give `cell_size=` with the table to get cells, or pass `unit='rna'`."
         )
         return "rna"
     return unit
@@ -223,8 +223,8 @@ def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> N
     if short or len(kept) < len(reference.cell_types):
         losses = [f"{reference.cell_types[row]} ({left} of {total:,})" for row, (left, total) in short.items()]
         raise InputError(
-            f"Only {len(kept):,} of the bulk's {adata.n_vars:,} genes and the reference's {len(reference.var):,} can be "
-            f"used, matching on {match.matched_on}. Too few of the genes that set a type apart are left for "
+            f"Only {len(kept):,} of the bulk's {adata.n_vars:,} genes and the reference's {len(reference.var):,} can "
+            f"be used, matching on {match.matched_on}. Too few of the genes that set a type apart are left for "
             f"{listing(losses or reference.cell_types)}. {naming_advice(adata.var, reference.var)}"
         )
     empty = ~np.concatenate(by_sample)

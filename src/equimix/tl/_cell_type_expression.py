@@ -1,0 +1,160 @@
+"""Each type's expression in each sample or group of samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._check import check_bulk
+from .._matrix import Samples, closure, indicator, require_memory, row_blocks
+from .._messages import InputError, require_choice, warn
+from .._parallel import thread_map
+from .._store import Result, read_result
+from .._types import Floats, Ints
+from ..methods.expression import ExpressionModel, Mixtures
+
+# The responses are learned from at most this many samples, so that time stays linear.
+_LEARNING_SAMPLES = 300
+
+
+def cell_type_expression(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    cell_types: str | Sequence[str] | None = None,
+    genes: str | Sequence[str] | None = None,
+    groupby: str | None = None,
+    min_share: float = 0.02,
+) -> AnnData:
+    """Estimate each cell type's expression in each sample, after any method.
+
+    Values are counts per million of the type's own RNA (beta values for methylation), so they do not move with the
+    type's share. They are estimates from the whole cohort, shrunk towards the profiles: a type's samples are not
+    independent replicates, and a change that the data cannot place is spread over all types.
+
+    Parameters
+    ----------
+    adata
+        Samples that hold a result, with the values that it was fitted to.
+    key
+        Which result; it may be left out if there is only one.
+    cell_types, genes
+        Which to return; by default all, the genes that a reference lacks included.
+    groupby
+        A column of ``obs``. Return a profile for each group and type: the samples' mean, weighted by the type's share.
+    min_share
+        A type that gives less than this share of a sample's (or group's) RNA is too rare to estimate there.
+
+    Returns
+    -------
+    An AnnData of genes with a row for each sample (or group) and type. ``obs`` has ``sample`` and the samples'
+    annotations (or the group's column), ``cell_type``, ``proportion`` and ``too_rare``. Rows that are too rare are NaN.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> cells = em.datasets.cohort()
+    >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
+    >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", donor="donor")
+    >>> expression = em.tl.cell_type_expression(bulk, groupby="condition", genes=bulk.var_names[:3])
+    >>> expression.obs.columns.tolist(), expression.n_vars
+    (['condition', 'cell_type', 'proportion', 'too_rare'], 3)
+    """
+    result = read_result(adata, key)
+    if result.profiles is None:
+        raise InputError("The result has no profiles in `varm` (`anndata.concat` drops them). Deconvolve again.")
+    if not 0 <= min_share < 1:
+        raise InputError(f"`min_share` must be a fraction from 0 to 1, not {min_share!r}.")
+    types = _positions(cell_types, pd.Index(result.cell_types), "cell type")
+    columns = _positions(genes, adata.var_names, "gene")
+    codes, rows = _rows(adata, groupby)
+    require_memory(
+        8 * len(rows) * len(types) * len(columns), "This table", "Choose `cell_types=` or `genes=`, or use `groupby=`."
+    )
+    reader = _MixtureReader(adata, result)
+    learning = reader.read(slice(0, adata.n_obs, -(-adata.n_obs // _LEARNING_SAMPLES)))
+    model = ExpressionModel.learn(learning, reader.profiles_like(learning), columns)
+
+    members = indicator(codes, len(rows)).tocsc()
+    weights = reader.shares[:, types] + 1e-12
+    group_weights = members @ weights
+    values = np.zeros((len(rows), len(types), len(columns)), dtype=np.float32)
+    blocks = row_blocks(adata.n_obs, max(adata.n_vars, len(result.cell_types) * len(columns)))
+    predictions = thread_map(lambda block: model.predict(reader.read(block))[:, types], blocks, "Splitting samples")
+    for block, levels in zip(blocks, predictions, strict=True):
+        for sample, level in zip(range(block.start, block.stop), levels, strict=True):
+            if codes[sample] >= 0:
+                values[codes[sample]] += level * (weights[sample] / group_weights[codes[sample]])[:, None]
+    if reader.is_methylation:
+        np.minimum(values, 1, out=values)
+
+    sizes = members.sum(axis=1)[:, None]
+    too_rare = group_weights / sizes < min_share
+    values[too_rare] = np.nan
+    names = [result.cell_types[position] for position in types]
+    obs = rows.iloc[np.repeat(np.arange(len(rows)), len(types))].assign(
+        cell_type=pd.Categorical(names * len(rows), categories=names),
+        proportion=(members @ result.proportions[:, types] / sizes).ravel(),
+        too_rare=too_rare.ravel(),
+    )
+    obs.index = pd.Index([f"{row}: {name}" for row in rows.index for name in names])
+    unit = "beta value" if reader.is_methylation else "counts per million of the type's RNA"
+    return AnnData(values.reshape(len(obs), -1), obs=obs, var=adata.var.iloc[columns].copy(), uns={"unit": unit})
+
+
+class _MixtureReader:
+    """Puts the samples and the profiles of a result on one scale."""
+
+    def __init__(self, adata: AnnData, result: Result) -> None:
+        assert result.profiles is not None
+        layer, scale, modality = (result.params.get(name) for name in ("layer", "scale", "modality"))
+        self.is_methylation = modality == "methylation"
+        self.samples: Samples = check_bulk(
+            adata, layer=layer, scale=scale or "linear", modality=modality or "expression"
+        )
+        self.profiles = result.profiles.T
+        # Profiles found without a reference are per unit of proportion, so their totals are the cell sizes.
+        totals = 1 if self.is_methylation else np.nansum(self.profiles, axis=1)
+        self.shares = closure(result.proportions * result.details.get("cell_size", totals))
+
+    def read(self, rows: slice) -> Mixtures:
+        values = self.samples.read(rows)
+        if self.is_methylation:
+            return Mixtures(values, self.shares[rows], np.zeros((len(values), 1)), floor=0.01)
+        factor = 1e6 / values.sum(axis=1, keepdims=True)
+        is_counts = (values == np.rint(values)).all(axis=1, keepdims=True)
+        return Mixtures(values * factor, self.shares[rows], factor * is_counts, floor=1e6 / values.shape[1] / 100)
+
+    def profiles_like(self, mixtures: Mixtures) -> Floats:
+        """Each profile with the total that the samples have over the genes that it covers."""
+        if self.is_methylation:
+            return self.profiles
+        known = np.isfinite(self.profiles).all(axis=0)
+        totals = np.maximum(self.profiles[:, known].sum(axis=1, keepdims=True), 1e-300)
+        return self.profiles / totals * mixtures.values[:, known].sum(axis=1).mean()
+
+
+def _positions(wanted: str | Sequence[str] | None, names: pd.Index, what: str) -> Ints:
+    if wanted is None:
+        return np.arange(len(names))
+    chosen = pd.Index([wanted] if isinstance(wanted, str) else list(wanted)).unique()
+    if chosen.empty:
+        raise InputError(f"No {what} was chosen.")
+    for name in chosen[~chosen.isin(names)]:
+        require_choice(name, names, what)
+    return names.get_indexer_for(chosen)
+
+
+def _rows(adata: AnnData, groupby: str | None) -> tuple[Ints, pd.DataFrame]:
+    """Each sample's row of the output (-1 for none), and the rows' annotations."""
+    if groupby is None:
+        obs = adata.obs.copy()
+        return np.arange(adata.n_obs), obs if "sample" in obs else obs.assign(sample=adata.obs_names)
+    require_choice(groupby, adata.obs.columns, "`obs` column")
+    groups = pd.Categorical(adata.obs[groupby]).remove_unused_categories()
+    if groups.isna().any():
+        warn(f"{groups.isna().sum():,} samples have no {groupby!r} and are in no group.")
+    return groups.codes, pd.DataFrame({groupby: groups.categories}, index=groups.categories.astype(str))

@@ -1,0 +1,134 @@
+"""Which of a reference's types can be told apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from .._matrix import Samples, closure, indicator
+from .._messages import InputError, listing, warn
+from .._types import Floats, Ints, Modality, Seed
+from ..methods.based.base import BasedMethod, BasedProblem
+from ..methods.based.estimate import estimate
+from ..reference import Reference
+from ._deconvolve import as_based_method, check_reference
+
+_FOLDS = 4
+_VARIABLE_GENES = 2000
+# A table has no replicates, so its profiles are blurred about as much as two platforms differ (log sd; beta sd).
+_BLUR = {"expression": 0.7, "methylation": 0.05}
+
+
+def separability(
+    reference: Reference,
+    *,
+    method: str | BasedMethod = "gls",
+    modality: Modality = "expression",
+    max_spillover: float = 0.2,
+    rng: Seed = 0,
+) -> pd.DataFrame:
+    """Say which cell types of a reference can be told apart, before any bulk is at hand.
+
+    Pure samples of each type are deconvolved with a reference that has not seen them: held-out donors where the type
+    has several, else held-out cells, and for a table its own profiles with noise. Real bulk is harder, so take the
+    spill-over as the least to expect.
+
+    Parameters
+    ----------
+    reference
+        From :func:`equimix.pp.reference`.
+    method, modality
+        As in :func:`equimix.tl.deconvolve`.
+    max_spillover
+        Advise merging two types when either loses more than this share to the other.
+    rng
+        Seed or generator.
+
+    Returns
+    -------
+    A row for each ordered pair: ``cell_type``; ``other``; their ``similarity``, the correlation of log profiles (or
+    beta values) over the 2,000 genes that differ most between types; ``spillover``, the share of a pure sample of
+    ``cell_type`` that is given to ``other`` (or kept, where they are the same); and ``merge``, the advice to pass the
+    pair to :meth:`equimix.Reference.merge_types`.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> pairs = em.tl.separability(em.pp.reference(em.datasets.cohort(), donor="donor"))
+    >>> pairs.columns.tolist()
+    ['cell_type', 'other', 'similarity', 'spillover', 'merge']
+    """
+    if not isinstance(reference, Reference):
+        raise InputError(f"Expected a Reference, not {type(reference).__name__}. Build one with `pp.reference`.")
+    chosen = as_based_method(method)
+    chosen.require_modality(modality)
+    check_reference(reference, modality)
+    generator, names = np.random.default_rng(rng), reference.cell_types
+    genes = np.arange(len(reference.var))
+    spillover = np.zeros((len(names), len(names)))
+    trials = _blurred(reference, modality, generator) if reference.cells is None else _held_out(reference, generator)
+    for training, pure, types in trials:
+        problem = BasedProblem(Samples(pure), training, genes, genes, modality=modality, unit="rna", rng=generator)
+        spillover[types] += estimate(chosen, problem).shares
+    tested = spillover.any(axis=1)
+    if not tested.all():
+        warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
+    spillover = np.where(tested[:, None], closure(spillover), np.nan)
+    merge = (np.fmax(spillover, spillover.T) > max_spillover) & ~np.eye(len(names), dtype=bool)
+    return pd.DataFrame(
+        {
+            "cell_type": np.repeat(names, len(names)),
+            "other": np.tile(names, len(names)),
+            "similarity": _similarity(reference.type_sums, modality).ravel(),
+            "spillover": spillover.ravel(),
+            "merge": merge.ravel(),
+        }
+    )
+
+
+def _similarity(profiles: Floats, modality: Modality) -> Floats:
+    if modality == "expression":
+        profiles = np.log1p(closure(profiles) * profiles.shape[1])
+    return np.corrcoef(profiles[:, np.argsort(profiles.var(axis=0))[-_VARIABLE_GENES:]])
+
+
+def _blurred(
+    reference: Reference, modality: Modality, rng: np.random.Generator
+) -> Iterator[tuple[Reference, Floats, Ints]]:
+    profiles = reference.type_sums
+    for _ in range(_FOLDS):
+        noise = rng.normal(0, _BLUR[modality], profiles.shape)
+        pure = profiles * np.exp(noise) if modality == "expression" else np.clip(profiles + noise, 0, 1)
+        yield reference, pure, np.arange(len(profiles))
+
+
+def _held_out(reference: Reference, rng: np.random.Generator) -> Iterator[tuple[Reference, Floats, Ints]]:
+    """For each fold: a reference, the sums of the types' cells that it has not seen, and which types those are."""
+    n_types, type_codes = len(reference.cell_types), reference.type_codes
+    group_folds = rng.permutation(len(reference.donors))[reference.donor_codes] % _FOLDS
+    is_split = np.array([len(set(group_folds[type_codes == code])) > 1 for code in range(n_types)])[type_codes]
+    for fold in range(_FOLDS):
+        is_out = is_split & (group_folds == fold)
+        pure = indicator(np.where(is_out, type_codes, -1), n_types) @ reference.sums
+        kept = np.flatnonzero(~is_out)
+        training = reference._take(kept)
+        # Types that cannot spare a donor give every fourth cell instead, but never a group's only one.
+        cell_groups = training.cell_groups
+        assert cell_groups is not None
+        rank = pd.Series(cell_groups).groupby(cell_groups).cumcount().to_numpy()
+        is_cell_out = (
+            ~is_split[kept][cell_groups] & (rank % _FOLDS == fold) & (np.bincount(cell_groups)[cell_groups] > 1)
+        )
+        taken = indicator(np.where(is_cell_out, cell_groups, -1), len(kept))
+        sums = (taken @ training.cells).toarray()
+        pure += indicator(training.type_codes, n_types) @ sums
+        groups = training.groups.copy()
+        groups["n_cells"] -= taken.sum(axis=1).astype(np.int64)
+        groups["n_detected"] -= (taken @ np.diff(training.cells.indptr)).astype(np.int64)
+        cells, cell_groups = training.cells[~is_cell_out], cell_groups[~is_cell_out]
+        sums = np.maximum(training.sums - sums, 0)
+        if (types := np.flatnonzero(pure.any(axis=1))).size:
+            yield replace(training, sums=sums, groups=groups, cells=cells, cell_groups=cell_groups), pure[types], types
