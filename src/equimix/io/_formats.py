@@ -1,0 +1,128 @@
+"""The layouts of particular programs and repositories."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from .._messages import InputError, logger
+from ._layout import Layout, find_layout
+from ._numbers import Decimal
+from ._table import Table, read_table
+from ._text import Text
+
+Strand: TypeAlias = Literal["unstranded", "forward", "reverse"]
+
+_STRANDS = ("unstranded", "forward", "reverse")
+_GDC_STRANDS = ["unstranded", "stranded_first", "stranded_second"]
+_FILE_ENDING = re.compile(
+    r"([._-]?ReadsPerGene\.out\.tab|\.rna_seq\.augmented_star_gene_counts\.tsv|\.genes\.results"
+    r"|([._-](htseq|featurecounts))?([._-]counts?)?(\.(txt|tsv|csv|tab|out|xlsx))?)(\.gz)?$",
+    re.IGNORECASE,
+)
+_ALIGNMENT_ENDING = re.compile(r"([._]?Aligned\.\w*\.?out|[._](markdup|dedup|sorted|sort))*\.(bam|sam|cram)$", re.I)
+
+
+def sample_name(path: Path) -> str:
+    """A sample's name from that of its counts or alignment file, or of the folder if the file has only a stock name."""
+    name = _FILE_ENDING.sub("", _ALIGNMENT_ENDING.sub("", path.name), count=1)
+    return path.parent.name or name if name.lower() in ("", "counts", "accepted_hits") else name
+
+
+def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = None, as_sparse: bool = False) -> Table:
+    """Read a table in whichever layout it has."""
+    with text.open() as handle:
+        opening = handle.readline(100).lstrip('"')
+    if opening.startswith(("!Series_", "!Sample_")):
+        return _read_series_matrix(text, decimal)
+    if re.match(r"#1\.[23]\b", opening):
+        return _read_gct(text, decimal)
+    layout = find_layout(text)
+    if {"NumReads", "est_counts", "IsoPct"} & {*layout.header}:
+        raise InputError(
+            "These are estimates by transcript (salmon, kallisto or RSEM). Sum them to genes with pytximport, whose "
+            "AnnData equimix takes as it is."
+        )
+    if layout.header[0] == "Status" and any(cells[0] == "Assigned" for _, cells in text.glimpse()):
+        raise InputError(
+            "This is featureCounts' summary. The counts are in the file of the same name without .summary."
+        )
+    table = read_table(text, layout, decimal, as_sparse=as_sparse)
+    names = table.columns.index.tolist()
+    if names[:3] == _GDC_STRANDS or (not table.has_header and len(names) == 3 and "N_noFeature" in table.summaries):
+        return _choose_strand(table, text.path, strand)
+    if "expected_count" in names:
+        return _one_sample(table, text.path, names.index("expected_count"))
+    if not table.has_header:
+        if len(names) > 1:
+            raise InputError(
+                f"The columns have no names: the first row, {table.rows.index[0]!r}, holds numbers. Add a header; if "
+                "this is one, write 'gene' in its first cell."
+            )
+        return _one_sample(table, text.path, 0)
+    return replace(table, is_oriented=bool({"Chr", "Start", "End"} <= {*layout.header}))
+
+
+def _one_sample(table: Table, path: Path, column: int, **about: str) -> Table:
+    columns = pd.DataFrame(about, index=pd.Index([sample_name(path.absolute())], dtype=object))
+    return replace(table, values=table.values[:, [column]], columns=columns, is_oriented=True)
+
+
+def _choose_strand(table: Table, path: Path, strand: Strand | None) -> Table:
+    """STAR counts every library three ways. A stranded one has nearly all of its reads on one strand."""
+    if strand is None:
+        forward, reverse = np.asarray(table.values[:, 1:3].sum(axis=0)).ravel()
+        strand = "forward" if forward > 4 * reverse else "reverse" if reverse > 4 * forward else "unstranded"
+        logger.info("%s: Using the %s counts.", path, strand)
+    return _one_sample(table, path, _STRANDS.index(strand), strand=strand)
+
+
+def _read_gct(text: Text, decimal: Decimal | None) -> Table:
+    opening = list(islice(text.rows(), 3))
+    if len(opening) < 3 or len(opening[1][1]) not in (2, 4) or not all(map(str.isdecimal, opening[1][1])):
+        raise InputError("A GCT file has the table's size on its second line, and the header on its third.")
+    n_genes, n_samples, n_gene_fields, n_sample_fields = [*map(int, opening[1][1]), 1, 0][:4]
+    (_, header), *fields = rows = list(islice(text.rows(), 2, 3 + n_sample_fields))
+    first = 1 + n_gene_fields
+    if len(header) != first + n_samples:
+        raise InputError(f"The third line of this GCT file must be its header, of {first + n_samples:,} fields.")
+    table = read_table(text, Layout(header, rows[-1][0], 0, list(range(first, len(header)))), decimal)
+    if not 0 <= n_genes - len(table.rows) <= len(table.summaries):
+        raise InputError(
+            f"The second line announces {n_genes:,} genes, but there are {len(table.rows):,}. "
+            "Fetch the file again if it was cut short, or correct that line."
+        )
+    about = {cells[0]: (cells[first:] + [""] * n_samples)[:n_samples] for _, cells in fields}
+    return replace(table, columns=pd.DataFrame(about, index=table.columns.index), is_oriented=True)
+
+
+def _read_series_matrix(text: Text, decimal: Decimal | None) -> Table:
+    about: dict[str, dict[int, str]] = {}
+    rows = text.rows()
+    for _, (label, *cells) in rows:
+        if label == "!series_matrix_table_begin":
+            break
+        for sample, cell in enumerate(cells):
+            if label.startswith("!Sample_characteristics") and cell:  # samples need not list theirs in the same order
+                name, colon, value = cell.partition(":")
+                about.setdefault(name.strip() if colon else "characteristics", {})[sample] = (value or cell).strip()
+            elif label in ("!Sample_title", "!Sample_source_name_ch1", "!Sample_organism_ch1", "!Sample_platform_id"):
+                about.setdefault(label.removeprefix("!Sample_").removesuffix("_ch1"), {})[sample] = cell
+    opening = list(islice(rows, 2))
+    if len(opening) < 2 or opening[1][1][0] == "!series_matrix_table_end":
+        raise InputError(
+            "This series matrix describes the samples but holds no values, as is usual for sequencing. Read the counts "
+            "from the series' supplementary files."
+        )
+    line, header = opening[0]
+    table = read_table(text, Layout(header, line, 0, list(range(1, len(header)))), decimal)
+    if "!series_matrix_table_end" not in table.summaries:
+        raise InputError("The file is cut short: it lacks the line !series_matrix_table_end. Fetch it again.")
+    columns = {name: [cells.get(sample, "") for sample in range(len(table.columns))] for name, cells in about.items()}
+    return replace(table, columns=pd.DataFrame(columns, index=table.columns.index), is_oriented=True)

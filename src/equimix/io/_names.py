@@ -1,0 +1,105 @@
+"""What the names in a table give away: which columns annotate, which rows summarise, and where the genes are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+Axis: TypeAlias = Literal["rows", "columns"]
+
+_GENE_HEADING = re.compile(
+    r"(ncbi|hugo|hgnc|mgi|ensembl|entrez|external|official)?(gene|probe"
+    r"|probeset|feature|transcript|target|tracking|cpg)"
+    r"s?(stable)?(id|name|symbol)?s?(version)?|(hugo|hgnc|mgi)?symbols?|(ensembl|entrez|ilmn)(id)?|idref"
+)
+_SAMPLE_HEADING = re.compile(r"(sample|patient|subject|library|run|mixture|celltype)s?(id|name)?s?")
+_OTHER_HEADING = re.compile(r"(row)?(id|name)s?|index|x|unnamed0|")
+_ANNOTATION = re.compile(
+    r"(gene|exon|transcript|eff|effective|feature)?(length|width)(bp|kb)?|chr|chrom|chromosome(name)?|seqnames?|strand"
+    r"|(gene)?(description|biotype|type)|gccontent|(row|grand)?(total|sum|mean|average|median)s?"
+    r"|basemean|log2foldchange|logfc|logcpm|lfcse|pvalue|padj|adjpval|fdr|qvalue"
+)
+_COORDINATE = re.compile(r"(gene|chrom|tx)?(start|end|stop)(position)?|pos|position|mapinfo")
+_SUMMARY = re.compile(
+    r"N_(unmapped|multimapping|noFeature|ambiguous)|(__)?(no_feature|ambiguous|too_low_aQual|not_aligned"
+    r"|alignment_not_unique)|(grand |column )?(totals?|sum)( counts| reads)?:?|!series_matrix_table_end",
+    re.IGNORECASE,
+)
+# Not CD or IL numbers, nor famous targets such as TP53: people name samples and cell types after those.
+_GENE = re.compile(
+    r"ENS[A-Z]*[GT]\d{6}|cg\d{8}|\d+_(\w_)?at$|ILMN_\d|A_\d\d_P\d|[NX][MR]_\d|FBgn\d|WBGene\d|AT\dG\d{5}"
+    r"|Y[A-P][LR]\d{3}[WC]|gene[ _.-]?\d+$|(M?RP[LS]\d+\w?|Z(NF|FP)\d+|SLC\d+A\d+|CD(3[DEG]|8[AB]|79[AB])"
+    r"|TMEM\d+\w?|C\d+orf\d+|LINC\d+|LOC\d{5,}|HLA-\w+|MT-\w+|KRT\d+"
+    r"|COL\d+A\d|S100A\d+|ABC[A-G]\d+|NDUF\w+|GZM[ABHKM]|MS4A\d+\w?|FCGR\d\w?|A1BG|A1CF|A2M|ACTB|GAPDH"
+    r"|B2M|MALAT1|PTPRC|NKG7|GNLY|LYZ|TSPAN6|DPM1|EPCAM|PECAM1|GFAP|AQP4|SNAP25|XKR4|GNAI3)$",
+    re.IGNORECASE,
+)
+_SAMPLE = re.compile(
+    r"GSM\d|[SED]R[RXS]\d{5}|TCGA[-.]|GTEX[-.]|.*\.bam$|(sample|patient|donor|subject|mix|mixture|bulk)[ _.-]?(\d|\w$)",
+    re.IGNORECASE,
+)
+_MONTH = "jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sept?|o[ck]t|nov|de[cz]"
+_DATE = re.compile(
+    rf"\d\d?[-./ ]+({_MONTH})([-./ ]\d+)?|({_MONTH})[-/ ]\d\d"
+    r"|\d{4}-\d\d-\d\d( 00:00:00)?|\d\d?[./]\d\d?[./]\d{2,4}",
+    re.IGNORECASE,
+)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def heads_genes(name: str) -> bool:
+    """Whether this is a usual heading for gene names or ids."""
+    return bool(_GENE_HEADING.fullmatch(_plain(name)))
+
+
+def heads_samples(name: str) -> bool:
+    """Whether this is a usual heading for the names of samples or cell types."""
+    return bool(_SAMPLE_HEADING.fullmatch(_plain(name)))
+
+
+def heads_names(name: str) -> bool:
+    """Whether this is a usual heading, or the usual lack of one, for the column that names the rows."""
+    return heads_genes(name) or heads_samples(name) or bool(_OTHER_HEADING.fullmatch(_plain(name)))
+
+
+def annotations(header: Sequence[str]) -> list[bool]:
+    """Which columns are known not to be data, even if they hold numbers."""
+    plain = [_plain(name) for name in header]
+    # Without a chromosome beside them, "start" and "end" are as likely the samples of a time course.
+    is_located = any(name.startswith(("chr", "seqname")) for name in plain)
+    return [
+        bool(
+            _ANNOTATION.fullmatch(name) or _GENE_HEADING.fullmatch(name) or (is_located and _COORDINATE.fullmatch(name))
+        )
+        for name in plain
+    ]
+
+
+def is_summary(name: str) -> bool:
+    """Whether the row counts reads that belong to no gene, or adds up the others."""
+    return bool(_SUMMARY.fullmatch(name))
+
+
+def date_damaged(genes: Sequence[str]) -> set[str]:
+    """Symbols such as MARCH1 and SEPT2 that a spreadsheet has made into dates, or into their serial numbers."""
+    numbers = [name for name in genes if name.isdecimal()]
+    serials = {name for name in numbers if 36_000 < int(name) < 55_000} if 2 * len(numbers) < len(genes) else set()
+    return serials | set(filter(_DATE.fullmatch, genes))
+
+
+def gene_axis(rows: Sequence[str], columns: Sequence[str], corner: str) -> Axis | None:
+    """Where the genes are, by the names and then by the first column's heading; ``None`` if neither tells."""
+    for pattern, verdicts in ((_GENE, ("rows", "columns")), (_SAMPLE, ("columns", "rows"))):
+        down, across = (len(set(filter(pattern.match, names[:50_000]))) for names in (rows, columns))
+        if max(down, across) > 3 * min(down, across):
+            return "rows" if verdicts[down < across] == "rows" else "columns"
+    # A corner cell may as well head the row that it stands in, so it must not go against a telling shape.
+    if heads_genes(corner) or _plain(corner) == "name":
+        return None if len(columns) > max(1000, len(rows)) else "rows"
+    if heads_samples(corner):
+        return None if len(rows) > max(1000, len(columns)) else "columns"
+    return None

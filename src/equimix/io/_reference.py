@@ -1,0 +1,121 @@
+"""References from saved references, single cells and tables."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .. import pp
+from .._messages import InputError, listing, warn
+from ..reference import Reference, is_saved_reference, read_saved_reference
+from ._anndata import is_anndata, open_cells, read_anndata
+from ._bulk import check_options, combine_genes, oriented
+from ._formats import read_any
+from ._names import Axis
+from ._numbers import Decimal
+from ._sheet import typed
+from ._text import PathLike, Text, existing, reading
+
+
+def read_reference(
+    path: PathLike,
+    *,
+    cell_type: str | None = None,
+    donor: str | None = None,
+    condition: str | None = None,
+    cell_size: Mapping[str, float] | pd.Series | None = None,
+    layer: str | None = None,
+    genes_in: Literal["rows", "columns"] | None = None,
+    decimal: Literal[".", ","] | None = None,
+    sheet: str | None = None,
+) -> Reference:
+    r"""Read a saved reference, or build one from a file of single cells or of profiles.
+
+    Single cells in h5ad or zarr are streamed, so the file may be larger than memory. A table has a column for each
+    type (a signature), or for each cell, headed by its type (as CIBERSORTx takes them). :doc:`/files` gives the rules.
+
+    Parameters
+    ----------
+    path
+        The file.
+    cell_type, donor, condition, cell_size, layer
+        Passed to :func:`equimix.pp.reference`.
+    genes_in, decimal, sheet
+        How to read a table, as in :func:`read_bulk`.
+
+    Returns
+    -------
+    The reference.
+
+    Examples
+    --------
+    >>> import equimix as em, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "signature.csv")
+    ...     _ = path.write_text("gene,T cell,Monocyte\nCD3E,90,1\nLYZ,2,800\nACTB,300,350\n")
+    ...     em.io.read_reference(path).cell_types
+    ['T cell', 'Monocyte']
+    """
+    check_options(genes_in, decimal)
+    given = {"cell_type": cell_type, "donor": donor, "condition": condition, "cell_size": cell_size, "layer": layer}
+    options = {name: value for name, value in given.items() if value is not None}
+    with open_source(existing(path), genes_in=genes_in, decimal=decimal, sheet=sheet) as source:
+        if not isinstance(source, Reference):
+            return pp.reference(source, **options)  # type: ignore[arg-type]
+    if options:
+        raise InputError(f"{path} is a finished reference, which {listing(options)} cannot change. Leave them out.")
+    return source
+
+
+@contextmanager
+def open_source(
+    path: Path, *, genes_in: Axis | None = None, decimal: Decimal | None = None, sheet: str | None = None
+) -> Iterator[Reference | ad.AnnData | pd.DataFrame]:
+    """What the file holds: a finished reference, single cells, or a types x genes table."""
+    if not is_anndata(path):
+        with reading(path):
+            source = _read_table(path, genes_in, decimal, sheet)
+        yield source
+        return
+    with open_cells(path) as cells:
+        yield read_saved_reference(read_anndata(path)) if is_saved_reference(cells) else cells
+
+
+def _read_table(
+    path: Path, genes_in: Axis | None, decimal: Decimal | None, sheet: str | None
+) -> ad.AnnData | pd.DataFrame:
+    table = read_any(Text.of(path, sheet), decimal=decimal, as_sparse=True)
+    table = combine_genes(oriented(table, genes_in), path)
+    labels, values = _without_numbering(table.columns.index.tolist()), sparse.csr_matrix(table.values.T)
+    if len(set(labels)) == len(labels):
+        return pd.DataFrame(values.toarray(), index=labels, columns=table.rows.index)
+    if 2 * len(set(labels)) > len(labels):
+        repeated = [name for name, count in Counter(labels).items() if count > 1]
+        raise InputError(
+            f"The types {listing(repeated)} come twice, but most do not, so this is neither a signature nor a table of "
+            "single cells. Give each type one column."
+        )
+    obs = pd.DataFrame({"cell_type": pd.Categorical(labels, list(dict.fromkeys(labels)))})
+    return ad.AnnData(values, obs=obs.set_axis(np.arange(len(obs)).astype(str)), var=typed(table.rows))
+
+
+def _without_numbering(labels: list[str]) -> list[str]:
+    """Undo what R and pandas do to a repeated heading: B, B.1, B.2."""
+    seen: Counter[str] = Counter()
+    plain = []
+    for label in labels:
+        stem, _, number = label.rpartition(".")
+        plain.append(stem if seen[stem] and number == str(seen[stem]) else label)
+        seen[plain[-1]] += 1
+    if plain == labels or 2 * len(seen) > len(labels):
+        return labels
+    warn(f"Headings such as {listing(sorted({*labels} - {*plain}), 2)} were taken for numbered cells of one type.")
+    return plain

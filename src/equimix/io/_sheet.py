@@ -1,0 +1,118 @@
+"""Sample sheets, and annotation columns in general."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata.utils import make_index_unique
+
+from .._messages import InputError, listing, warn
+from .._store import storable_name
+from ._formats import sample_name
+from ._names import heads_names
+from ._numbers import MISSING, to_numbers
+from ._text import Text, tidy
+
+
+def typed(columns: pd.DataFrame, separator: str = ",") -> pd.DataFrame:
+    """Columns of text as numbers where they are quantities, under names that can be stored."""
+    names = make_index_unique(pd.Index([storable_name(name) for name in columns], dtype=object))
+    values = [
+        _typed(name, column.tolist(), separator) for name, (_, column) in zip(names, columns.items(), strict=True)
+    ]
+    return pd.DataFrame(dict(zip(names, values, strict=True)), index=columns.index)
+
+
+def _typed(name: str, cells: list[str], separator: str) -> np.ndarray | pd.Categorical:
+    is_id = heads_names(name) or re.search(r"(\b|_)id$|donor", name, re.IGNORECASE)
+    if not is_id and not any(re.match(r"0\d|\d{16}", cell) for cell in cells) and {*cells} - {*MISSING}:
+        try:
+            numbers = to_numbers(cells, None, separator, str)
+        except InputError:
+            pass
+        else:
+            return numbers.astype(np.int64) if np.isfinite(numbers).all() and not (numbers % 1).any() else numbers
+    cells = [tidy(cell) for cell in cells]
+    return pd.Categorical([cell or None for cell in cells], categories=[cell for cell in dict.fromkeys(cells) if cell])
+
+
+def _loose(name: str) -> str:
+    """A name without what R, a spreadsheet or an aligner does to it: case, punctuation, zeros, folders and endings."""
+    if re.search(r"\.(bam|sam|cram)$", name, re.IGNORECASE):
+        name = sample_name(Path(name.replace("\\", "/")))
+    return re.sub(r"^(x(?=\d))?0*(?=.)", "", re.sub(r"[\W_]", ".", name.casefold()))
+
+
+def _warn_of_respellings(table: pd.DataFrame, header: list[str]) -> None:
+    for name, (_, column) in zip(header, table.items(), strict=True):
+        spellings = pd.Series(column.unique())
+        alike = spellings[spellings.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
+        if len(alike):
+            warn(f"In the sample sheet's column {name!r}, {listing(alike)} are spelled alike but stay separate groups.")
+
+
+class SampleSheet:
+    """A sheet's rows as text, before it is known which of its columns names the samples."""
+
+    def __init__(self, text: Text) -> None:
+        self.separator = text.separator
+        self.rows = [cells for _, cells in text.rows()]
+
+    def n_known(self, names: Sequence[str]) -> int:
+        """How many of the names the sheet's fullest column holds."""
+        return self._best_column([_loose(name) for name in names], loosely=True)[0]
+
+    def _best_column(self, keys: list[str], *, loosely: bool) -> tuple[int, int]:
+        wanted, width = set(keys), max(map(len, self.rows), default=1)
+        found = [wanted.intersection(self._keys(place, loosely=loosely)) for place in range(width)]
+        return max((len(names), -place) for place, names in enumerate(found))
+
+    def _keys(self, place: int, *, loosely: bool) -> list[str]:
+        cells = [row[place] if place < len(row) else "" for row in self.rows]
+        return [_loose(cell) for cell in cells] if loosely else cells
+
+    def describe(self, samples: pd.Index) -> pd.DataFrame:
+        """The sheet's other columns, for these samples in their order."""
+        keys, loose_keys = samples.tolist(), [_loose(name) for name in samples]
+        exact, loose = self._best_column(keys, loosely=False), self._best_column(loose_keys, loosely=True)
+        loosely = loose[0] > exact[0] and len(set(loose_keys)) == len(keys)
+        (n_found, place), keys = (loose, loose_keys) if loosely else (exact, keys)
+        if not n_found:
+            raise InputError(f"No column holds the names of the samples ({listing(samples)}). Add one, a row a sample.")
+        place, wanted = -place, set(keys)
+        listed = [(row, key) for row, key in enumerate(self._keys(place, loosely=loosely)) if key in wanted]
+        header = self._header(listed[0][0], max(len(self.rows[row]) for row, _ in listed), place)
+        by_key: dict[str, list[str]] = {}
+        for row, key in listed:
+            cells = self.rows[row] + [""] * (len(header) - len(self.rows[row]))
+            if by_key.setdefault(key, cells) != cells:
+                raise InputError(f"The sample {cells[place]!r} has two rows that differ. Keep one row a sample.")
+        if absent := [name for name, key in zip(samples, keys, strict=True) if key not in by_key]:
+            warn(f"The sample sheet lacks {listing(absent)}; their annotation is left empty.")
+        table = pd.DataFrame([by_key.get(key, [""] * len(header)) for key in keys], index=samples, dtype=object)
+        _warn_of_respellings(table, header)
+        kept = [other for other in table if (loosely or other != place) and (header[other] or table[other].any())]
+        return typed(
+            table[kept].set_axis([header[other] or f"column_{other + 1}" for other in kept], axis=1), self.separator
+        )
+
+    def _header(self, first_row: int, width: int, place: int) -> list[str]:
+        """The row of headings: below any title, and above any rows of units or of other samples."""
+        above = [row for row in self.rows[:first_row] if not row[0].startswith("# ")]
+        fullest = max((len(set(row) - {""}) for row in above), default=0)
+        if fullest < max(1, width - 1) and not any(len(row) >= width > 2 * row.count("") for row in above):
+            raise InputError("There is no header that names every column. Add one above the samples.")
+        wide = [row for row in above if len(set(row) - {""}) >= min(fullest, width - 1)]
+        headed = [row for row in wide if len(row) >= width and row[place] and heads_names(row[place])]
+        short = [row for row in wide[:1] if place == 0 and width > 2 and len(row) == width - 1 and row[0]]
+        cornerless = [row for row in wide if len(row) >= width and not row[place]]
+        header = (headed or short or cornerless or [row for row in wide if len(row) >= width] or wide[-1:])[0]
+        if len(header) == width - 1 and place == 0 and header[0] and not heads_names(header[0]):
+            return ["", *header]
+        if len(header) < width:
+            raise InputError(f"The header names {len(header)} columns, but some rows have {width}. Name every column.")
+        return header
