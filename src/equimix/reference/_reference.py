@@ -1,0 +1,272 @@
+"""The ``Reference`` class."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._matrix import indicator
+from .._messages import InputError, listing, require_choice, warn
+from .._types import Floats, Ints
+
+#: The donor or condition of cells for which none was given.
+UNKNOWN = "unknown"
+LABELS = ["cell_type", "donor", "condition"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reference:
+    """What the methods need to know of the cell types. Make one with :func:`equimix.pp.reference`.
+
+    A *group* is the cells of one type from one donor in one condition. A table of profiles has one group a type.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> reference = em.pp.reference(em.datasets.cohort(), donor="donor", condition="condition")
+    >>> healthy = reference.subset(conditions="healthy")
+    >>> len(healthy.donors), len(reference.donors)
+    (6, 12)
+    """
+
+    #: Groups x genes: summed counts as float64, or a table's values.
+    sums: Floats
+    #: A row for each group: categorical ``cell_type``, ``donor`` and ``condition``, ``n_cells``, ``n_detected`` (genes
+    #: detected, summed over cells) and, if the user gave sizes, ``cell_size``.
+    groups: pd.DataFrame
+    #: The genes and their annotations.
+    var: pd.DataFrame
+    #: A bounded sample of single cells, as float32 CSR counts; ``None`` for a table.
+    cells: Any = None
+    #: Each sampled cell's row of ``groups``.
+    cell_groups: Ints | None = None
+    #: The colour of each type, where the single cells had one.
+    colors: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def cell_types(self) -> list[str]:
+        """The types, in the order of every result."""
+        return self.groups["cell_type"].cat.categories.tolist()
+
+    @property
+    def donors(self) -> list[str]:
+        """The donors; ``["unknown"]`` if none were given."""
+        return self.groups["donor"].cat.categories.tolist()
+
+    @property
+    def conditions(self) -> list[str]:
+        """The conditions; ``["unknown"]`` if none were given."""
+        return self.groups["condition"].cat.categories.tolist()
+
+    @cached_property
+    def type_codes(self) -> Ints:
+        """Each group's position in ``cell_types``."""
+        return self.groups["cell_type"].cat.codes.to_numpy(np.intp)
+
+    @cached_property
+    def donor_codes(self) -> Ints:
+        """Each group's position in ``donors``."""
+        return self.groups["donor"].cat.codes.to_numpy(np.intp)
+
+    @cached_property
+    def type_sums(self) -> Floats:
+        """Types x genes: counts pooled over donors, or a table's values."""
+        return indicator(self.type_codes, len(self.cell_types)) @ self.sums
+
+    @cached_property
+    def n_cells(self) -> Ints:
+        """The number of cells of each type; 1 for a table."""
+        return np.bincount(self.type_codes, self.groups["n_cells"]).astype(np.int64)
+
+    @property
+    def profiles(self) -> pd.DataFrame:
+        """Types x genes: mean counts per cell, or a table's values."""
+        return pd.DataFrame(self.type_sums / self.n_cells[:, None], index=self.cell_types, columns=self.var.index)
+
+    @property
+    def cell_size_given(self) -> bool:
+        """Whether ``cell_size`` came from the user."""
+        return "cell_size" in self.groups
+
+    @cached_property
+    def cell_size(self) -> Floats | None:
+        """RNA per cell of each type: the user's, else mean total counts. ``None`` for a table without sizes."""
+        if self.cell_size_given:
+            return np.bincount(self.type_codes, self.groups["cell_size"] * self.groups["n_cells"]) / self.n_cells
+        return None if self.cells is None else self.type_sums.sum(axis=1) / self.n_cells
+
+    def __repr__(self) -> str:
+        table = pd.DataFrame(index=self.cell_types)
+        title = f"Reference of {len(table)} cell types x {len(self.var):,} genes, from "
+        if self.cells is None:
+            title += "a table of profiles"
+        else:
+            title += f"{self.n_cells.sum():,} cells ({self.cells.shape[0]:,} kept)"
+            table["cells"] = self.n_cells
+            table["donors"] = self._donors_per_type()
+        if self.cell_size is not None:
+            table["cell size"] = self.cell_size
+        lines = [title]
+        for what, names in (("donors", self.donors), ("conditions", self.conditions)):
+            if names != [UNKNOWN]:
+                lines.append(f"{what}: {listing(names)}")
+        lines.append(table.to_string(float_format="{:,.5g}".format) if table.size else listing(table.index, most=60))
+        return "\n".join(lines)
+
+    def subset(
+        self,
+        *,
+        donors: Iterable[object] | str | None = None,
+        conditions: Iterable[object] | str | None = None,
+        cell_types: Iterable[object] | str | None = None,
+    ) -> Reference:
+        """Keep only these donors, conditions and types. Nothing of the others' expression remains.
+
+        Parameters
+        ----------
+        donors, conditions, cell_types
+            One name or several. ``None`` keeps all.
+
+        Returns
+        -------
+        A new reference. A type that has no cells left is named in a warning.
+        """
+        keep = np.ones(len(self.groups), dtype=bool)
+        expected = self.cell_types
+        for column, wanted in zip(LABELS, (cell_types, donors, conditions), strict=True):
+            if wanted is None:
+                continue
+            names = as_names(wanted)
+            known = self.groups[column].cat.categories.tolist()
+            for name in names:
+                require_choice(name, known, column.replace("_", " "))
+            keep &= self.groups[column].isin(names).to_numpy()
+            expected = names if column == "cell_type" else expected
+        if not keep.any():
+            raise InputError("No cell has that combination of donor, condition and type. See `reference.groups`.")
+        part = self._take(np.flatnonzero(keep))
+        if lost := [name for name in expected if name not in part.cell_types]:
+            warn(f"The subset has no cells of {listing(lost)}, so their share will be given to other types.")
+        return part
+
+    def merge_types(self, mapping: Mapping[str, str | Iterable[str]]) -> Reference:
+        """Rename types, pooling the cells of those that get one name. A table's profiles are averaged.
+
+        Parameters
+        ----------
+        mapping
+            ``{"CD4": "T", "CD8": "T"}`` or ``{"T": ["CD4", "CD8"]}``. Types that are not mentioned stay.
+
+        Returns
+        -------
+        A new reference.
+        """
+        new_names = renaming(mapping, self.cell_types)
+        codes, names = pd.factorize(np.array([new_names[name] for name in self.cell_types], dtype=object))
+        groups = self.groups.assign(cell_type=pd.Categorical.from_codes(codes[self.type_codes], pd.Index(names)))
+        if self.cell_size_given:
+            groups["cell_size"] = groups["cell_size"] * groups["n_cells"]
+        pools = groups.groupby(LABELS, observed=True)
+        pool_of_group, groups = pools.ngroup().to_numpy(), pools.sum().reset_index()
+        if self.cell_size_given:
+            groups["cell_size"] /= groups["n_cells"]
+        sums = indicator(pool_of_group, len(groups)) @ self.sums
+        if self.cells is None:
+            sums /= groups["n_cells"].to_numpy()[:, None]
+            groups = groups.assign(n_cells=1, n_detected=np.count_nonzero(sums, axis=1))
+        return replace(
+            self,
+            sums=sums,
+            groups=groups,
+            cell_groups=None if self.cell_groups is None else pool_of_group[self.cell_groups],
+            colors={new_names[name]: color for name, color in reversed(self.colors.items())},
+        )
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """Save as a plain h5ad file, which :func:`equimix.io.read_reference` opens.
+
+        Parameters
+        ----------
+        path
+            The file. One that exists is replaced only once the new one is complete.
+        """
+        from ._file import write_reference
+
+        write_reference(self, path)
+
+    def _donors_per_type(self) -> Ints:
+        return self.groups.groupby("cell_type", observed=True)["donor"].nunique().to_numpy()
+
+    def _take(self, rows: Ints) -> Reference:
+        """These groups, which may repeat, with their sampled cells."""
+        groups = self.groups.iloc[rows].reset_index(drop=True)
+        groups = groups.assign(**{column: groups[column].cat.remove_unused_categories() for column in LABELS})
+        colors = {name: color for name, color in self.colors.items() if name in groups["cell_type"].cat.categories}
+        part = replace(self, sums=self.sums[rows], groups=groups, colors=colors)
+        if self.cell_groups is None:
+            return part
+        members = indicator(self.cell_groups, len(self.groups))[rows]
+        cell_groups = np.repeat(np.arange(len(rows)), np.diff(members.indptr))
+        return replace(part, cells=self.cells[members.indices], cell_groups=cell_groups)
+
+    def _sum_genes(self, codes: Ints) -> Reference:
+        """Sum the genes that share a code (0, 1, ...), under the first one's name. Negative codes are left out."""
+        merger = indicator(codes, int(codes.max()) + 1)
+        return replace(
+            self,
+            sums=np.ascontiguousarray(self.sums @ merger.T),
+            var=self.var.iloc[merger.indices[merger.indptr[:-1]]],
+            cells=None if self.cells is None else sparse.csr_array(self.cells @ merger.T.astype(np.float32)),
+        )
+
+    def _resample(self, rng: np.random.Generator) -> Reference:
+        """A bootstrap draw with every type in it: of donors if there are several, else of cells. A table has none."""
+        if self.cells is None:
+            return self
+        return self._resample_donors(rng) if len(self.donors) > 1 else self._resample_cells(rng)
+
+    def _resample_donors(self, rng: np.random.Generator) -> Reference:
+        n_donors = len(self.donors)
+        draws = [np.flatnonzero(self.donor_codes == donor) for donor in rng.integers(n_donors, size=n_donors)]
+        for code in np.setdiff1d(self.type_codes, self.type_codes[np.concatenate(draws)]):
+            draws.append(rng.choice(np.flatnonzero(self.type_codes == code), size=1))
+        drawn = self._take(np.concatenate(draws))
+        codes = np.repeat(np.arange(len(draws)), [len(rows) for rows in draws])
+        donors = pd.Categorical.from_codes(codes, pd.Index([f"draw {number}" for number in range(len(draws))]))
+        return replace(drawn, groups=drawn.groups.assign(donor=donors))
+
+    def _resample_cells(self, rng: np.random.Generator) -> Reference:
+        assert self.cell_groups is not None
+        members = indicator(self.cell_groups, len(self.groups))
+        n_kept = np.diff(members.indptr)
+        picks = members.indices[members.indptr[self.cell_groups] + rng.integers(n_kept[self.cell_groups])]
+        # A sum of n cells varies sqrt(n / m) times as much as the sum of the m that were kept.
+        spread = np.sqrt(self.groups["n_cells"].to_numpy() / n_kept)[self.cell_groups]
+        change = members * ((np.bincount(picks, minlength=len(picks)) - 1) * spread)
+        sums = np.maximum(self.sums + (change.tocsr() @ self.cells).toarray(), 0)
+        return replace(self, sums=sums, cells=self.cells[picks])
+
+
+def as_names(names: object) -> list[str]:
+    """One name or several, as strings."""
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [str(name) for name in names] if several else [str(names)]  # type: ignore[attr-defined]
+
+
+def renaming(mapping: Mapping[str, str | Iterable[str]], cell_types: list[str]) -> dict[str, str]:
+    """Every type's new name, from a mapping of old name to new, or of new name to a list of old ones."""
+    new_names: dict[str, str] = {}
+    for key, value in mapping.items():
+        pairs = [(str(key), value)] if isinstance(value, str) else [(old, str(key)) for old in as_names(value)]
+        for old, new in pairs:
+            require_choice(old, cell_types, "cell type")
+            if new_names.setdefault(old, new) != new:
+                raise InputError(f"The type {old!r} is put in both {new_names[old]!r} and {new!r}. Choose one.")
+    return {name: new_names.get(name, name) for name in cell_types}
