@@ -52,7 +52,7 @@ class Counts:
         if len(totals) > 10 and _are_equal(totals):
             warn(
                 f"Every cell of {self.place} has the same total, so the values are normalised and the sizes of cells "
-                "are lost: shares of cells will equal shares of RNA. Use raw counts, or give `cell_size=`."
+                "are not in them: unless you give sizes, shares of cells will equal shares of RNA. Prefer raw counts."
             )
         return found
 

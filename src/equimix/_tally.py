@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from ._types import Floats, Ints, Matrix
 # Large enough that a block holds several cells of each group, whose sums then stay in the processor's cache.
 _BLOCK_ENTRIES = 2**23
 _DENSE_BLOCK_ENTRIES = 2**20
-_NO_CELLS = np.empty(0, dtype=np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Tally:
     kept: Any
 
 
-def tally(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints = _NO_CELLS) -> Tally:
+def tally(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
     """Sum the rows that share a code (negative: none), and copy the rows ``keep``, which are in rising order."""
     n_cells, n_genes = matrix.shape
     require_memory(8 * n_groups * n_genes, f"Summing {n_groups:,} groups of cells", "Use fewer, larger groups.")
@@ -55,7 +55,7 @@ def _tally_here(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally
     n_cells, n_genes = matrix.shape
     sums, totals, detected = np.zeros((n_groups, n_genes)), np.zeros(n_cells), np.zeros(n_cells, dtype=np.int64)
     kept = []
-    for rows, first_gene, block in _blocks(matrix):
+    for rows, first_gene, block in csr_blocks(matrix):
         _add_block(block, codes[rows], first_gene, sums, totals[rows], detected[rows])
         wanted = keep[slice(*np.searchsorted(keep, [rows.start, rows.stop]))] - rows.start
         kept.append(_copy_rows(block, wanted))
@@ -67,33 +67,42 @@ def _is_by_column(matrix: Matrix) -> bool:
     return getattr(matrix, "format", None) == "csc"
 
 
-def _blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
+def csr_blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
     """CSR pieces with their rows and first gene. The next piece is read while this one is summed."""
     n_cells, n_genes = matrix.shape
     every_cell = slice(0, n_cells)
     if sparse.issparse(matrix) and not _is_by_column(matrix):
         return iter([(every_cell, 0, matrix.tocsr())])
+    if hasattr(matrix, "dask"):
+        return _dask_blocks(matrix)
     if not hasattr(matrix, "format"):
         runs = row_blocks(n_cells, n_genes, _DENSE_BLOCK_ENTRIES)
         return thread_map(lambda rows: (rows, 0, _dense_as_csr(matrix[rows])), runs, "Reading cells")
     starts = matrix.indptr if sparse.issparse(matrix) else matrix.group["indptr"][:]
     cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], _BLOCK_ENTRIES)), len(starts) - 1])
-    runs = [slice(int(start), int(stop)) for start, stop in zip(cuts[:-1], cuts[1:], strict=True)]
+    runs = [slice(int(start), int(stop)) for start, stop in pairwise(cuts)]
     if _is_by_column(matrix):
         return thread_map(lambda genes: (every_cell, genes.start, matrix[:, genes].tocsr()), runs, "Reading cells")
     return thread_map(lambda rows: (rows, 0, matrix[rows]), runs, "Reading cells")
 
 
+def _dask_blocks(matrix: Any) -> Iterator[tuple[slice, int, Any]]:
+    bounds = np.cumsum([0, *matrix.chunks[0]]).tolist()
+    for start, stop in pairwise(bounds):
+        for rows, first_gene, block in csr_blocks(matrix[start:stop].compute()):
+            yield slice(start + rows.start, start + rows.stop), first_gene, block
+
+
 def _dense_as_csr(values: Any) -> sparse.csr_array:
     """With its zeros stored, which is several times faster than finding them."""
-    values = _computable(np.asarray(values))
+    values = computable(np.asarray(values))
     n_rows, n_genes = values.shape
     genes = np.tile(np.arange(n_genes, dtype=np.int32), n_rows)
     starts = np.arange(n_rows + 1, dtype=np.int32 if values.size < 2**31 else np.int64) * n_genes
     return sparse.csr_array((values.ravel(), genes, starts), shape=values.shape)
 
 
-def _computable(values: Any) -> Any:
+def computable(values: Any) -> Any:
     """In a type that SciPy and numba take: not half precision, booleans or a foreign byte order."""
     usual = values.dtype.isnative and (values.dtype.kind in "iu" or values.dtype in (np.float32, np.float64))
     return values if usual else values.astype(np.float64)
@@ -118,7 +127,7 @@ def _add_block(block: Any, codes: Ints, first_gene: int, sums: Floats, totals: F
     parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
     genes = block.indices.view(f"u{block.indices.itemsize}")
     starts = block.indptr.astype(np.uint64)
-    add = partial(_add_rows, _computable(block.data), genes, starts, codes, first_gene, sums, totals, detected)
+    add = partial(_add_rows, computable(block.data), genes, starts, codes, first_gene, sums, totals, detected)
     if not all(list(thread_map(add, parts))):
         raise InputError("The sparse matrix of the cells is damaged: it has entries beyond its last gene.")
 

@@ -126,6 +126,7 @@ class Reference:
         donors: Iterable[object] | str | None = None,
         conditions: Iterable[object] | str | None = None,
         cell_types: Iterable[object] | str | None = None,
+        hide: Iterable[object] | str = (),
     ) -> Reference:
         """Keep only these donors, conditions and types. Nothing of the others' expression remains.
 
@@ -133,26 +134,25 @@ class Reference:
         ----------
         donors, conditions, cell_types
             One name or several. ``None`` keeps all.
+        hide
+            Types to leave out, to see how a method copes with content that its reference lacks.
 
         Returns
         -------
         A new reference. A type that has no cells left is named in a warning.
         """
-        keep = np.ones(len(self.groups), dtype=bool)
-        expected = self.cell_types
-        for column, wanted in zip(LABELS, (cell_types, donors, conditions), strict=True):
-            if wanted is None:
-                continue
-            names = as_names(wanted)
-            known = self.groups[column].cat.categories.tolist()
-            for name in names:
-                require_choice(name, known, column.replace("_", " "))
-            keep &= self.groups[column].isin(names).to_numpy()
-            expected = names if column == "cell_type" else expected
+        hidden = known_names(hide, self.cell_types, "cell type")
+        types = self.cell_types if cell_types is None else known_names(cell_types, self.cell_types, "cell type")
+        types = [name for name in types if name not in hidden]
+        keep = self.groups["cell_type"].isin(types)
+        if donors is not None:
+            keep &= self.groups["donor"].isin(known_names(donors, self.donors, "donor"))
+        if conditions is not None:
+            keep &= self.groups["condition"].isin(known_names(conditions, self.conditions, "condition"))
         if not keep.any():
             raise InputError("No cell has that combination of donor, condition and type. See `reference.groups`.")
         part = self._take(np.flatnonzero(keep))
-        if lost := [name for name in expected if name not in part.cell_types]:
+        if lost := [name for name in types if name not in part.cell_types]:
             warn(f"The subset has no cells of {listing(lost)}, so their share will be given to other types.")
         return part
 
@@ -254,19 +254,20 @@ class Reference:
         return replace(self, sums=sums, cells=self.cells[picks])
 
 
-def as_names(names: object) -> list[str]:
-    """One name or several, as strings."""
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    return [str(name) for name in names] if several else [str(names)]  # type: ignore[attr-defined]
+def known_names(names: object, known: list[str], what: str) -> list[str]:
+    """One name or several as strings, refusing any that is not known."""
+    given = [str(name) for name in (names if isinstance(names, Iterable) and not isinstance(names, str) else [names])]
+    for name in given:
+        require_choice(name, known, what)
+    return given
 
 
 def renaming(mapping: Mapping[str, str | Iterable[str]], cell_types: list[str]) -> dict[str, str]:
     """Every type's new name, from a mapping of old name to new, or of new name to a list of old ones."""
     new_names: dict[str, str] = {}
     for key, value in mapping.items():
-        pairs = [(str(key), value)] if isinstance(value, str) else [(old, str(key)) for old in as_names(value)]
-        for old, new in pairs:
-            require_choice(old, cell_types, "cell type")
+        olds, new = (key, value) if isinstance(value, str) else (value, str(key))
+        for old in known_names(olds, cell_types, "cell type"):
             if new_names.setdefault(old, new) != new:
                 raise InputError(f"The type {old!r} is put in both {new_names[old]!r} and {new!r}. Choose one.")
     return {name: new_names.get(name, name) for name in cell_types}
