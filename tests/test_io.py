@@ -272,10 +272,10 @@ def test_anndata_comes_back_whole_and_cells_are_streamed(tmp_path, ending):
         em.io.read_reference(tmp_path / "reference.h5ad", donor="donor")
 
 
-@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 @pytest.mark.parametrize("header", ["B\tT\tB\tT", "B\tT\tB.1\tT.1"])
 def test_signature_and_single_cell_tables(write, header):
     assert em.io.read_reference(write(GERMAN)).profiles.to_dict() == EXPECTED.to_dict()
-    cells = em.io.read_reference(write(f"GeneSymbol\t{header}\nCD3E\t0\t8\t2\t6\nMS4A1\t7\t0\t9\t0\n"))
+    with pytest.warns(em.EquimixWarning):
+        cells = em.io.read_reference(write(f"GeneSymbol\t{header}\nCD3E\t0\t8\t2\t6\nMS4A1\t7\t0\t9\t0\n"))
     assert cells.profiles.T.to_dict("list") == {"B": [1, 8], "T": [7, 0]}
     assert cells.n_cells.tolist() == [2, 2]

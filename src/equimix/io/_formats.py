@@ -32,7 +32,11 @@ _ALIGNMENT_ENDING = re.compile(r"([._]?Aligned\.\w*\.?out|[._](markdup|dedup|sor
 def sample_name(path: Path) -> str:
     """A sample's name from that of its counts or alignment file, or of the folder if the file has only a stock name."""
     name = _FILE_ENDING.sub("", _ALIGNMENT_ENDING.sub("", path.name), count=1)
-    return path.parent.name or name if name.lower() in ("", "counts", "accepted_hits") else name
+    return (
+        path.parent.name or name
+        if name.lower() in ("", "counts", "accepted_hits", "quant.sf", "abundance", "abundance.h5")
+        else name
+    )
 
 
 def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = None, as_sparse: bool = False) -> Table:

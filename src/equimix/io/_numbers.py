@@ -38,7 +38,7 @@ def readings(cell: str) -> tuple[float, float]:
 
 def is_number(cell: str) -> bool:
     """Whether the cell has a value under either convention."""
-    return cell.isdecimal() or any(value == value for value in readings(cell))
+    return cell.replace(".", "", 1).isdecimal() or any(value == value for value in readings(cell))
 
 
 def to_numbers(cells: Sequence[str], decimal: Decimal | None, separator: str, place: Callable[[int], str]) -> Floats:

@@ -42,7 +42,7 @@ def _typed(name: str, cells: list[str], separator: str) -> np.ndarray | pd.Categ
 
 def _loose(name: str) -> str:
     """A name without what R, a spreadsheet or an aligner does to it: case, punctuation, zeros, folders and endings."""
-    if re.search(r"\.(bam|sam|cram)$", name, re.IGNORECASE):
+    if re.search(r"\.(bam|sam|cram)$|quant\.sf|abundance\.(tsv|h5)", name, re.IGNORECASE):
         name = sample_name(Path(name.replace("\\", "/")))
     return re.sub(r"^(x(?=\d))?0*(?=.)", "", re.sub(r"[\W_]", ".", name.casefold()))
 

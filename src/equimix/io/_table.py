@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,15 +38,10 @@ class Table:
 
 def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as_sparse: bool = False) -> Table:
     """Read the body, leaving out empty rows and columns and summary rows."""
-    try:
-        labels, values = _read_plain(text, layout, as_sparse)
-        is_settled = decimal == "." or (decimal is None and not _may_have_thousands_points(text, values))
-    except (pd.errors.ParserError, UnicodeDecodeError):
-        raise
-    except ValueError:
-        is_settled = False
-    if not is_settled:
-        labels, values = _read_typed(text, layout, decimal)
+    plain = None if decimal == "," else _read_plain(text, layout, as_sparse)
+    if plain is None or (decimal is None and _may_have_thousands_points(text, plain[1])):
+        plain = _read_typed(text, layout, decimal)
+    labels, values = plain
     names = labels.pop(layout.name_column).map(tidy)
     _refuse_ragged(names, labels, len(layout.header))
     labels = labels.drop(columns=len(layout.header))
@@ -88,10 +82,9 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
     )
 
 
-def _chunks(text: Text, layout: Layout, value_type: Any) -> Iterator[pd.DataFrame]:
+def _chunks(text: Text, layout: Layout, *, as_text: bool) -> Iterator[pd.DataFrame]:
     """The body, with one column to spare in which a row that is too long shows."""
     places = range(len(layout.header) + 1)
-    is_plain = value_type is not object
     with text.open() as handle:
         for _ in range(layout.skipped_lines):
             handle.readline()
@@ -101,9 +94,9 @@ def _chunks(text: Text, layout: Layout, value_type: Any) -> Iterator[pd.DataFram
             header=None,
             names=list(places),
             index_col=False,
-            dtype=dict.fromkeys(places, object) | dict.fromkeys(layout.value_columns, value_type),
+            dtype=object if as_text else dict.fromkeys({*places} - {*layout.value_columns}, object),
             keep_default_na=False,
-            na_values=dict.fromkeys(layout.value_columns, MISSING) if is_plain else None,
+            na_values=None if as_text else dict.fromkeys(layout.value_columns, set(MISSING)),
             skipinitialspace=True,
             low_memory=False,
             chunksize=max(1, _CHUNK_CELLS // len(places)),
@@ -111,18 +104,21 @@ def _chunks(text: Text, layout: Layout, value_type: Any) -> Iterator[pd.DataFram
         yield from progress(chunks, f"Reading {text.path.name}")
 
 
-def _read_plain(text: Text, layout: Layout, as_sparse: bool) -> tuple[pd.DataFrame, Matrix]:
-    """The quick way, for numbers as programs write them."""
+def _read_plain(text: Text, layout: Layout, as_sparse: bool) -> tuple[pd.DataFrame, Matrix] | None:
+    """The quick way, for numbers as programs write them; ``None`` if some are not."""
     labels, blocks = [], []
-    for chunk in _chunks(text, layout, np.float64):
+    for chunk in _chunks(text, layout, as_text=False):
         labels.append(chunk.drop(columns=layout.value_columns).fillna(""))
-        block = chunk[layout.value_columns].to_numpy()
+        numbers = chunk[layout.value_columns]
+        if any(dtype.kind not in "fiu" for dtype in numbers.dtypes):
+            return None
+        block = numbers.to_numpy(dtype=np.float64)
         blocks.append(sparse.csr_array(block) if as_sparse else block)
     return pd.concat(labels), sparse.vstack(blocks) if as_sparse else np.concatenate(blocks)
 
 
 def _read_typed(text: Text, layout: Layout, decimal: Decimal | None) -> tuple[pd.DataFrame, Matrix]:
-    body = pd.concat(_chunks(text, layout, object)).fillna("")
+    body = pd.concat(_chunks(text, layout, as_text=True)).fillna("")
     names, width = body[layout.name_column], len(layout.value_columns)
     _refuse_ragged(names, body[[len(layout.header)]], len(layout.header))
 
@@ -139,7 +135,7 @@ def _may_have_thousands_points(text: Text, values: Matrix) -> bool:
     if text.separator == "," or np.fmax.reduce(values, axis=None, initial=0) >= 1000:
         return False
     values = values[values > 0]
-    return bool(len(values) and values.min() >= 1 and (values % 1 == 0).mean() > 0.05)
+    return bool(len(values) and values.min() >= 1 and 0.05 < (values % 1 == 0).mean() < 1)
 
 
 def _refuse_ragged(names: pd.Series, labels: pd.DataFrame, width: int) -> None:
