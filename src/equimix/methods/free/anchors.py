@@ -16,9 +16,8 @@ from ..._types import Bools, Floats
 
 _FAINTEST_SHARE = 0.3
 _CEG_SHARE = 0.2
-_LEAST_GENES = 10
 # How far each assumption is off, as a standard deviation of logarithms between types: log-normal (median, spread).
-_GENE_ERROR = (0.2, 0.4)
+_GENE_ERROR = (0.25, 0.4)
 _SIZE_SPREAD = (0.7, 0.6)
 _ABUNDANCE_SPREAD = (0.8, 0.6)
 # The prior chance of a designed cohort, whose types differ in mean share by sampling alone.
@@ -62,34 +61,36 @@ def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
     per_cell = profiles * sizes
     lengths = np.sqrt(len(sizes)) * np.linalg.norm(per_cell, axis=1)
     score = np.divide(per_cell.sum(axis=1), lengths, out=np.zeros(len(lengths)), where=lengths > 0)
-    ceg = _expressed(per_cell)
+    ceg = _expressed(per_cell.mean(axis=1))
     if ceg.any():
         ceg &= score >= np.quantile(score[ceg], 1 - _CEG_SHARE)
     return Anchors(sizes, ceg, score, (chances, means, spreads))
 
 
-def gene_levels(profiles: Floats) -> Floats:
-    """Each profile's typical log level: the mean of its median ratio to the others and of its upper quantiles.
+def gene_levels(profiles: Floats, mean_shares: Floats) -> Floats:
+    """Each profile's typical log level: the mean of its median ratio to the bulk and of its upper quantiles.
 
     The median ratio is misled when many genes lean one way, as between lymphoid and myeloid cells. The quantiles
     ignore which genes are high, and are misled instead by profiles of different shapes.
     """
+    # Sparse profiles have a median of zero; the floor leaves them to be judged by their totals.
+    floor = 0.01 * profiles.mean(axis=0)
     ranked = np.sort(profiles[profiles.any(axis=1)], axis=0)
-    upper = ranked[int(0.6 * len(ranked)) : int(np.ceil(0.95 * len(ranked)))]
-    shared = profiles[_expressed(profiles) & profiles.all(axis=1)]
-    levels = []
-    if len(shared) >= _LEAST_GENES:
-        logs = np.log(shared)
-        levels.append(np.median(logs - logs.mean(axis=1, keepdims=True), axis=0))
-    if upper.all(axis=1).sum() >= _LEAST_GENES:
-        levels.append(np.log(upper[upper.all(axis=1)]).mean(axis=0))
-    return np.mean(levels, axis=0) if levels else np.log(profiles.sum(axis=0))
+    upper = np.log(ranked[int(0.6 * len(ranked)) : int(np.ceil(0.95 * len(ranked)))] + floor).mean(axis=0)
+    expressed = profiles[_expressed(profiles @ mean_shares)]
+    levels = profiles.sum(axis=0)
+    for _ in range(4):
+        ratios = expressed / (expressed @ (mean_shares / levels))[:, None]
+        levels = np.maximum(np.median(ratios, axis=0), 0.1 * ratios.mean(axis=0) + np.finfo(float).eps)
+    return (upper + np.log(levels)) / 2
 
 
-def _expressed(profiles: Floats) -> Bools:
+def _expressed(level: Floats) -> Bools:
     """Genes at the detection limit look equal in every type, and are no evidence."""
-    level = profiles.mean(axis=1)
-    return level > np.quantile(level[level > 0], _FAINTEST_SHARE) if level.any() else level > 0
+    if not level.any():
+        return level > 0
+    above = level > np.quantile(level[level > 0], _FAINTEST_SHARE) * (1 + 1e-9)
+    return above if above.any() else level > 0
 
 
 def _posterior(shares: Floats, profiles: Floats) -> tuple[Floats, Floats, Floats]:
@@ -99,7 +100,7 @@ def _posterior(shares: Floats, profiles: Floats) -> tuple[Floats, Floats, Floats
         balanced = closure(shares / np.exp(balancing))
         balancing += np.log(n_types * balanced.mean(axis=0))
     sampling = n_types**3 * balanced.var(axis=0).mean() / (n_types - 1) / n_samples + 1e-4
-    estimates = np.array([-gene_levels(profiles), -np.log(profiles.sum(axis=0)), balancing])
+    estimates = np.array([-gene_levels(profiles, shares.mean(axis=0)), -np.log(profiles.sum(axis=0)), balancing])
     estimates -= estimates.mean(axis=1, keepdims=True)
 
     grid = np.linspace(-2, 2, 9)

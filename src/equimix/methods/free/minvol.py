@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import pdist
 
 from ..._matrix import closure
 from ..._messages import InputError, warn
-from ..._types import Floats, Ints, Modality
+from ..._types import Floats, Modality
 from ...solvers import least_squares
 from .base import FreeFit, FreeMethod, FreeProblem
 from .minvol_cloud import Genes, Subspace, find_subspace, informative_genes, locate
-from .minvol_rank import n_above_noise, noise_ceiling, steps
+from .minvol_rank import SAFE_STEP, n_missed, noise_ceiling, steps, supported_subspace
 from .minvol_simplex import corner_doubt, near_corners, outermost, tighten
 
 # Many genes are silent in a type, whereas few probes are wholly methylated or unmethylated.
-_ABSENT = {"expression": 4.0, "methylation": 1.0}
-# A component left out that is over half as strong as one kept has leaked into it.
-_LEAST_STEP = 2.0
+_ABSENT = {"expression": 5.0, "methylation": 1.5}
+# How far from pure the purest of them may be without the data showing it.
+_IMPURITY = {"expression": 0.005, "methylation": 0.02}
+# Two types that share samples less than this look like two batches of one.
+_MOST_OVERLAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -52,41 +56,104 @@ class Minvol(FreeMethod):
                 f"Only {genes.n_independent} genes are measured in half of the samples, too few for "
                 f"{problem.n_types} cell types. Give more genes, or ask for fewer types."
             )
-        subspace = find_subspace(genes, problem.n_types)
-        n_known = 0 if problem.known_profiles is None else problem.known_profiles.shape[1]
-        n_found = n_above_noise(genes, subspace)
-        if n_found < problem.n_types:
-            subspace = find_subspace(genes, n_found)
-        facets, doubt = _fit_simplex(genes, subspace, problem.known_profiles)
-        amounts = _amounts(subspace.axes, facets)
-        profiles, scales = _profiles(problem, amounts)
-        shares = closure(amounts * scales)
+        solution = _solve(problem, genes)
+        shares = solution.shares @ solution.membership
+        n_known = _n_known(problem)
+        order = np.append(np.arange(n_known), n_known + np.argsort(-shares.mean(axis=0)[n_known:], kind="stable"))
+        solution = replace(solution, membership=solution.membership[:, order])
+        draws = _draw_shares(solution, genes, problem) if problem.n_draws else None
+        return FreeFit(shares[:, order], _type_profiles(solution), draws, _report(solution, genes))
 
-        order = np.append(np.arange(n_known), n_known + np.argsort(-shares.mean(axis=0)[n_known:]))
-        sources = order[_split_largest(shares.mean(axis=0)[order], problem.n_types)]
-        copies = np.bincount(sources)[sources]
-        draws = None
-        if problem.n_draws:
-            draws = closure(_draw_amounts(genes, subspace, facets, doubt, problem) * scales)[:, :, sources]
-            splits = problem.rng.exponential(size=draws.shape)
-            draws *= splits / (splits @ (sources[:, None] == sources))
-        details = _report(genes, subspace, sources)
-        return FreeFit(shares[:, sources] / copies, profiles[:, sources], draws, details)
+
+@dataclass(frozen=True, eq=False)
+class _Solution:
+    """A simplex, and the types made of its corners: one each, unless the data hold more or fewer corners."""
+
+    subspace: Subspace
+    facets: Floats
+    doubt: Floats
+    #: Samples x corners, genes x corners, and the factors that turn amounts into those shares.
+    shares: Floats
+    profiles: Floats
+    scales: Floats
+    #: Corners x types, rows summing to 1.
+    membership: Floats
+
+
+def _n_known(problem: FreeProblem) -> int:
+    return 0 if problem.known_profiles is None else problem.known_profiles.shape[1]
+
+
+def _solve(problem: FreeProblem, genes: Genes) -> _Solution:
+    n_types = problem.n_types
+    plain = _fit_corners(problem, genes, supported_subspace(genes, n_types, max(1, _n_known(problem))))
+    if plain.subspace.size < n_types:
+        return _split(plain, n_types)
+    if problem.known_profiles is not None:
+        return plain
+    # Two batches of one type can differ by more than a rare type shows, and then take its corner.
+    solution, most = _join_batches(plain), min(2 * n_types, len(problem.x) - 2, genes.n_independent)
+    while solution.membership.shape[1] < n_types and solution.subspace.size < most:
+        if not n_missed(genes, solution.subspace):
+            break
+        solution = _join_batches(_fit_corners(problem, genes, find_subspace(genes, solution.subspace.size + 1)))
+    return solution if solution.membership.shape[1] == n_types else plain
+
+
+def _has_rival(genes: Genes, subspace: Subspace) -> bool:
+    """Whether a component left out is more than noise, and strong enough to have leaked into those kept."""
+    return n_missed(genes, subspace) > 0 and steps(subspace)[subspace.size - 1] < SAFE_STEP
+
+
+def _fit_corners(problem: FreeProblem, genes: Genes, subspace: Subspace) -> _Solution:
+    facets, doubt = _fit_simplex(genes, subspace, problem.known_profiles)
+    amounts = _amounts(subspace.axes, facets)
+    profiles, scales = _profiles(problem, amounts)
+    return _Solution(subspace, facets, doubt, closure(amounts * scales), profiles, scales, np.eye(len(facets)))
+
+
+def _split(solution: _Solution, n_types: int) -> _Solution:
+    """Types that the data cannot separate most likely hide in the largest corners: divide those equally."""
+    means = solution.shares.mean(axis=0)
+    corners = np.arange(len(means))
+    while len(corners) < n_types:
+        corners = np.append(corners, np.argmax(means / np.bincount(corners)))
+    return replace(solution, membership=closure(solution.membership[:, corners]))
+
+
+def _join_batches(solution: _Solution) -> _Solution:
+    """Join the two likest types for as long as each sample holds one or the other, mixed with the rest."""
+    while solution.membership.shape[1] > 2:
+        roots = np.sqrt(np.nan_to_num(_type_profiles(solution))).T
+        pairs = np.transpose(np.triu_indices(len(roots), 1))
+        kept, dropped = pairs[pdist(roots).argmin()]
+        pair = (solution.shares @ solution.membership)[:, [kept, dropped]]
+        together = pair.min(axis=1).sum() / pair.max(axis=1).sum()
+        mixed_in = np.mean(np.abs(pair.sum(axis=1) - 0.5) < 0.4)
+        if together > _MOST_OVERLAP or mixed_in < 0.75:
+            break
+        membership = solution.membership.copy()
+        membership[:, kept] += membership[:, dropped]
+        solution = replace(solution, membership=np.delete(membership, dropped, axis=1))
+    return solution
+
+
+def _type_profiles(solution: _Solution) -> Floats:
+    return solution.profiles @ closure(solution.shares.mean(axis=0)[:, None] * solution.membership, axis=0)
 
 
 def _fit_simplex(genes: Genes, subspace: Subspace, known: Floats | None) -> tuple[Floats, Floats]:
-    size = subspace.axes.shape[1]
+    size = subspace.size
     if size == 1:
         return subspace.axes.mean(axis=0, keepdims=True), np.zeros((1, 1))
     spread = np.sqrt(subspace.variances)
     chosen = near_corners(subspace.positions, spread, outermost(subspace.positions, spread))
     points, covariances = locate(genes, subspace, chosen)
-    start = outermost(points, np.sqrt(np.einsum("gii->g", covariances) / size))
-    facets = tighten(points, covariances, start, absent=_ABSENT[genes.modality])
+    improve = partial(tighten, points, covariances, axes=subspace.axes, absent=_ABSENT[genes.modality])
+    facets = improve(outermost(points, np.sqrt(np.einsum("gii->g", covariances) / size)))
     if known is not None:
-        facets = _pin_facets(facets, subspace, genes.ratios_of(known))
-        facets = tighten(points, covariances, facets, absent=_ABSENT[genes.modality], n_fixed=known.shape[1])
-    return facets, corner_doubt(points, covariances, facets)
+        facets = improve(_pin_facets(facets, subspace, genes.ratios_of(known)), n_fixed=known.shape[1])
+    return facets, corner_doubt(points, covariances, facets, _IMPURITY[genes.modality])
 
 
 def _pin_facets(facets: Floats, subspace: Subspace, known: Floats) -> Floats:
@@ -130,44 +197,47 @@ def _profiles(problem: FreeProblem, amounts: Floats) -> tuple[Floats, Floats]:
     return profiles, scales
 
 
-def _split_largest(means: Floats, n_types: int) -> Ints:
-    """The fitted component behind each type. Types that the data cannot separate hide in the largest ones."""
-    sources = np.arange(len(means))
-    while len(sources) < n_types:
-        sources = np.append(sources, np.argmax(means / np.bincount(sources)))
-    return sources
-
-
-def _draw_amounts(genes: Genes, subspace: Subspace, facets: Floats, doubt: Floats, problem: FreeProblem) -> Floats:
-    """Move the facets within their doubt, and the samples within the noise of the axes."""
+def _draw_shares(solution: _Solution, genes: Genes, problem: FreeProblem) -> Floats:
+    """Move the facets within their doubt and the samples within their noise, and divide shared corners at random."""
+    subspace, rng = solution.subspace, problem.rng
     n_samples, size = subspace.axes.shape
     strengths = np.maximum(subspace.spectrum[:size], subspace.noise)
     independent = subspace.noise / strengths * (1 + subspace.noise / strengths) / genes.n_independent
     # Donor and batch effects do not average out over genes.
     structured = max(subspace.spectrum[size:].max(initial=0) - noise_ceiling(genes, subspace), 0)
     spread = np.sqrt(independent + structured / strengths / n_samples) / subspace.sample_weights[:, None]
-    axes = subspace.axes + spread * problem.rng.standard_normal((problem.n_draws, n_samples, size))
-    shifts = doubt * problem.rng.standard_normal((problem.n_draws, size, size))
+    # All samples share a draw's numbers: each one's interval is the same for it, and free of their order.
+    axes = subspace.axes + spread * rng.standard_normal((problem.n_draws, 1, size))
+    shifts = solution.doubt * rng.standard_normal((problem.n_draws, size, size))
     changes = np.eye(size) * (1 - shifts.sum(axis=1, keepdims=True)) + shifts
-    return _amounts(axes, changes @ facets)
+    parts = closure(solution.membership * rng.exponential(size=(problem.n_draws, *solution.membership.shape)))
+    # The scales are the barycentric coordinates of the samples' totals, and move with the facets.
+    scales = np.maximum(changes @ solution.scales, solution.scales / 10)
+    return closure(_amounts(axes, changes @ solution.facets) * scales[:, None, :]) @ parts
 
 
-def _report(genes: Genes, subspace: Subspace, sources: Ints) -> dict[str, object]:
+def _report(solution: _Solution, genes: Genes) -> dict[str, object]:
     """Warn of what the data cannot support, and return it for the record."""
-    n_samples, size = subspace.axes.shape
-    unresolved = np.flatnonzero(np.bincount(sources)[sources] > 1)
-    step = steps(subspace)[size - 1] if n_samples > size else np.nan
+    n_samples, size = solution.subspace.axes.shape
+    n_types = solution.membership.shape[1]
+    unresolved = np.flatnonzero(solution.membership.max(axis=0) < 1)
     if len(unresolved):
         warn(
-            f"The data show only {size} of the {len(sources)} cell types asked for. The types in columns "
+            f"The data show only {size} of the {n_types} cell types asked for. The types in columns "
             f"{', '.join(map(str, unresolved + 1))} (counting from 1) cannot be told apart: they are equal parts of "
             "a component, and only their sum is measured. Ask for fewer types, or add samples that differ more."
         )
     elif n_samples == size:
         warn("With as many cell types as samples, noise cannot be told from a cell type. Add samples if you can.")
-    elif step < _LEAST_STEP and subspace.spectrum[size] > 1.5 * noise_ceiling(genes, subspace):
+    elif size > n_types:
         warn(
-            f"Other variation is nearly as strong as the weakest of the {size} cell types, so the proportions may "
-            "follow donors, batches or further types. Check `tl.choose_n_types` and the types' markers."
+            f"{size} components were joined into {n_types} cell types, because some are alike and never share a "
+            f"sample, as batches of one type are. Ask for {size} types to see them apart."
         )
-    return {"n_resolved": size, "unresolved_types": unresolved, "signal_to_noise": float(step)}
+    elif _has_rival(genes, solution.subspace):
+        warn(
+            f"The samples vary in more ways than {n_types} cell types explain, so the proportions may follow donors, "
+            "batches or further types. Check `tl.choose_n_types` and `tl.markers`, and use a reference if there is one."
+        )
+    step = steps(solution.subspace)[size - 1] if n_samples > size else np.nan
+    return {"n_components": size, "unresolved_types": unresolved, "signal_to_noise": float(step)}

@@ -65,6 +65,10 @@ class Subspace:
     #: The mean variance of the components left out.
     noise: float
 
+    @property
+    def size(self) -> int:
+        return self.axes.shape[1]
+
 
 def informative_genes(x: Floats, modality: Modality) -> Genes:
     """Drop the genes that are too faint, or the probes that are too steady, to say anything."""

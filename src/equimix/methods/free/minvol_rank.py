@@ -12,13 +12,15 @@ from ..._types import Bools, Floats, Modality
 from .minvol_cloud import Genes, Subspace, find_subspace, informative_genes
 
 _MOST_TYPES = 12
-# A step in the spectrum that decides by itself; smaller ones occur among donor and batch effects too.
-_CLEAR_STEP = 1.5
+#: A component left out does little harm once the weakest one kept has this many times its variance.
+SAFE_STEP = 20.0
+# Smaller steps than this occur among donor and batch effects too.
+_CLEAR_STEP = 1.4
 
 
 @dataclass(frozen=True, eq=False)
 class TypeCount:
-    """For each candidate: the weakest component kept over the strongest left out, in units of a clear step."""
+    """For each candidate, the weakest component kept over the strongest left out; and the choice among them."""
 
     candidates: list[int]
     signal_to_noise: Floats
@@ -26,22 +28,17 @@ class TypeCount:
     chosen: int
 
 
-def chance_step(genes: Genes, subspace: Subspace) -> float:
-    """How far the last component fitted can stand above the next when both are noise."""
-    n_samples, size = subspace.axes.shape
-    return 1.05 + 2 / (n_samples - size + 2) + 1 / np.sqrt(genes.n_independent / min(n_samples, 30))
-
-
 def noise_ceiling(genes: Genes, subspace: Subspace) -> float:
-    """The largest component that independent noise gives (Marchenko and Pastur)."""
-    return subspace.noise * (1 + np.sqrt(len(subspace.axes) / genes.n_independent)) ** 2
+    """The largest component that independent noise gives (Marchenko and Pastur), with a tenth to spare."""
+    return 1.1 * subspace.noise * (1 + np.sqrt(len(subspace.axes) / genes.n_independent)) ** 2
 
 
-def n_above_noise(genes: Genes, subspace: Subspace) -> int:
-    """How many of the fitted components stand out from independent noise."""
-    n_samples, size = subspace.axes.shape
-    least = noise_ceiling(genes, subspace) * (1.1 + 2 / (n_samples - size + 2))
-    return max(1, int(np.sum(subspace.spectrum[:size] > least)))
+def n_missed(genes: Genes, subspace: Subspace) -> int:
+    """How many of the components left out are more than noise.
+
+    Only those can be tested: the weights favour whatever was fitted, even if it is noise.
+    """
+    return int(np.sum(subspace.spectrum[subspace.size :] > noise_ceiling(genes, subspace)))
 
 
 def steps(subspace: Subspace) -> Floats:
@@ -50,8 +47,23 @@ def steps(subspace: Subspace) -> Floats:
     return spectrum[:-1] / spectrum[1:]
 
 
+def supported_subspace(genes: Genes, most: int, least: int = 1) -> Subspace:
+    """The subspace of ``most`` dimensions, less those that are only noise."""
+    subspace = find_subspace(genes, most)
+    while subspace.size > least:
+        strength = subspace.spectrum[subspace.size - 1] / noise_ceiling(genes, subspace)
+        untestable = subspace.size == len(subspace.axes)
+        if strength > (1 if untestable else 3):
+            break
+        smaller = find_subspace(genes, subspace.size - 1)
+        if strength > 1 and n_missed(genes, smaller):
+            break
+        subspace = smaller
+    return subspace
+
+
 def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | None = None) -> TypeCount:
-    """Choose the last clear step in the spectrum, and warn if the data leave a doubt."""
+    """Choose the step in the spectrum that leads down to noise, and warn if the data leave a doubt."""
     most = min(x.shape) - 1
     candidates = list(range(2, min(_MOST_TYPES, most) + 1) if candidates is None else candidates)
     if not candidates or max(candidates) > most:
@@ -59,27 +71,32 @@ def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | Non
             f"Choosing the number of types needs more samples and genes than types, and there are {x.shape[0]} "
             f"samples and {x.shape[1]} genes. State the number, or try fewer types."
         )
-    genes = informative_genes(x, modality)
-    counts = np.array(candidates)
-    # The weights depend on the number of components, so choose again with the weights of the last choice.
-    chosen, tried = int(counts[0]), set()
-    while chosen not in tried:
-        tried.add(chosen)
-        subspace = find_subspace(genes, chosen, counts.max() + 1)
-        step, chance = steps(subspace)[counts - 1], chance_step(genes, subspace)
-        needed = max(_CLEAR_STEP, chance)
-        chosen = int(counts[step > needed][-1] if (step > needed).any() else counts[step.argmax()])
-    plausible = (counts == chosen) | ((counts > chosen) & (step > chance))
-    if step.max() <= needed:
-        plausible[:] = True
-    # A later step that is smaller than an earlier one may be a weak type, or a batch.
-    plausible |= step > step[counts == chosen]
-    if plausible.sum() > 1 or step.max() <= needed:
-        warn(
-            f"The data do not decide the number of cell types: {chosen} fits best, but any of "
-            f"{', '.join(map(str, counts[plausible]))} is possible. Compare their markers with `tl.markers`."
-        )
-    return TypeCount(candidates, step / needed, plausible, chosen)
+    genes, counts = informative_genes(x, modality), np.array(candidates)
+    largest = max(candidates)
+    subspace = find_subspace(genes, 1, largest + 1)
+    while subspace.size < largest and n_missed(genes, subspace):
+        subspace = find_subspace(genes, subspace.size + 1, largest + 1)
+        # The first component is the mean, which towers over the rest whatever the number of types.
+        if steps(subspace)[subspace.size - 1] >= max(SAFE_STEP, *steps(subspace)[1:]):
+            break
+    step = steps(subspace)[counts - 1]
+    # A few components left over are too few to show that they are all alike, as noise is.
+    reached_noise = not n_missed(genes, subspace) and subspace.size <= 0.6 * len(x)
+    at_noise = (counts == subspace.size) & reached_noise
+    clear = (step > _CLEAR_STEP) & (counts <= subspace.size)
+
+    if step.max() > SAFE_STEP or (at_noise & clear).any():
+        chosen = int(counts[step.argmax()]) if step.max() > SAFE_STEP else subspace.size
+        return TypeCount(candidates, step, counts == chosen, chosen)
+    chosen = int(counts[step.argmax()] if subspace.size > 1 else counts.min())
+    plausible = clear | at_noise | (counts == chosen) if clear.any() else np.full(len(counts), True)
+    if plausible.sum() == 1:
+        plausible |= np.abs(counts - chosen) == 1
+    warn(
+        f"The data do not decide the number of cell types: {chosen} fits best, but no step in the spectrum leads "
+        f"down to noise. Compare the markers (`tl.markers`) for {', '.join(map(str, counts[plausible]))} types."
+    )
+    return TypeCount(candidates, step, plausible, chosen)
 
 
 def count_types(x: Floats, modality: Modality) -> int:

@@ -18,6 +18,10 @@ _OUTLIER = 3.0
 _BLURS = (0.03, 0.005)
 # The optimiser's unit step, in barycentric units.
 _STEP = 0.02
+# How far below zero noise takes a type's share, relative to its mean share.
+_AMOUNT_NOISE = 0.03
+# How many genes one sample outweighs: its amounts average over thousands of them.
+_SAMPLE_WEIGHT = 10
 
 
 def outermost(points: Floats, spread: Floats) -> Floats:
@@ -49,9 +53,12 @@ def facet_noise(facets: Floats, covariances: Floats) -> Floats:
     return np.sqrt(covariances.reshape(len(covariances), -1) @ products.T)
 
 
-def tighten(points: Floats, covariances: Floats, facets: Floats, *, absent: float, n_fixed: int = 0) -> Floats:
+def tighten(
+    points: Floats, covariances: Floats, facets: Floats, *, axes: Floats, absent: float, n_fixed: int = 0
+) -> Floats:
     """Lay the facets through the points that lie on them, and otherwise close around the points.
 
+    The simplex cannot close so far that a sample's amounts, ``axes @ inv(facets)``, turn negative.
     ``absent`` is how many points lie on a facet for each one that lies within a standard deviation inside it.
     The first ``n_fixed`` facets keep their place.
     """
@@ -67,7 +74,7 @@ def tighten(points: Floats, covariances: Floats, facets: Floats, *, absent: floa
         best = minimize(
             _loss,
             np.zeros(moves.shape[1]),
-            args=(moves, points @ facets.T, noise, absent),
+            args=(moves, points @ facets.T, noise, axes @ np.linalg.inv(facets), absent),
             jac=True,
             method="L-BFGS-B",
             options={"maxiter": 300, "ftol": 1e-13, "gtol": 1e-8, "maxcor": 30},
@@ -76,9 +83,12 @@ def tighten(points: Floats, covariances: Floats, facets: Floats, *, absent: floa
     return facets
 
 
-def _loss(step: Floats, moves: Floats, coordinates: Floats, noise: Floats, absent: float) -> tuple[float, Floats]:
+def _loss(
+    step: Floats, moves: Floats, coordinates: Floats, noise: Floats, amounts: Floats, absent: float
+) -> tuple[float, Floats]:
     n_points, size = coordinates.shape
     change = np.eye(size) + (moves @ step).reshape(size, size)
+    inverse = np.linalg.inv(change)
     spread = facet_noise(change, noise)
     depth = coordinates @ change.T / spread
     # The density across a facet: a step for the points inside and a spike for those on it, both blurred by noise.
@@ -90,11 +100,16 @@ def _loss(step: Floats, moves: Floats, coordinates: Floats, noise: Floats, absen
     loss = (slope * (depth - near) - np.log(density)).sum() - pressure * np.linalg.slogdet(change)[1]
     slope /= spread
     widening = ((slope * depth / spread).T @ noise.reshape(n_points, -1)).reshape(size, size, size)
-    gradient = slope.T @ coordinates - np.einsum("kij,kj->ki", widening, change) - pressure * np.linalg.inv(change).T
+    gradient = slope.T @ coordinates - np.einsum("kij,kj->ki", widening, change) - pressure * inverse.T
+    amounts = amounts @ inverse
+    deficit = np.minimum(amounts, 0) / _AMOUNT_NOISE
+    softened = np.sqrt(1 + deficit**2)
+    loss += _SAMPLE_WEIGHT * (softened - 1).sum()
+    gradient -= _SAMPLE_WEIGHT * amounts.T @ (deficit / softened / _AMOUNT_NOISE) @ inverse.T
     return loss / n_points, gradient.ravel() @ moves / n_points
 
 
-def corner_doubt(points: Floats, covariances: Floats, facets: Floats) -> Floats:
+def corner_doubt(points: Floats, covariances: Floats, facets: Floats, least: float) -> Floats:
     """Facets x corners: how far each facet may be misplaced at each corner.
 
     Averaging does not remove this error, for it comes from not knowing whether the purest points are pure. It is
@@ -103,4 +118,4 @@ def corner_doubt(points: Floats, covariances: Floats, facets: Floats) -> Floats:
     coordinates = points @ facets.T
     purest = np.argsort(-coordinates, axis=0)[:10]
     doubt = (coordinates**2 + facet_noise(facets, covariances) ** 2)[purest].mean(axis=0).T
-    return np.hypot(0.25 * np.sqrt(doubt), 0.005) * (1 - np.eye(len(facets)))
+    return np.hypot(0.3 * np.sqrt(doubt), least) * (1 - np.eye(len(facets)))
