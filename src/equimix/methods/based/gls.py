@@ -1,0 +1,166 @@
+"""The default reference-based method: generalised least squares, first of the cohort and then of each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from ..._matrix import closure, row_blocks
+from ..._parallel import thread_map
+from ..._types import Floats, Modality
+from ...solvers import least_squares
+from .base import BasedFit, BasedMethod, BasedProblem
+from .gls_intervals import bounds
+from .gls_reference import Signature, cell_sizes, evenly_spaced, expression_signature, leading_axes, table_signature
+from .gls_solver import ErrorModel, Solution, regress
+
+# Values are in units of the mean shared gene; those below the floor tell little.
+_FLOOR = {"expression": 0.01, "methylation": 0.2}
+# How far the platform's effect may change with a gene's log level in the reference.
+_LEVEL_TREND = 0.03
+_COHORT_AXES, _PILOT_SAMPLES = 12, 64
+
+
+@dataclass(frozen=True)
+class GLS(BasedMethod):
+    """Robust generalised least squares on marker genes, with errors that are correlated between genes.
+
+    The cohort's mean is fitted first, allowing for any difference between the platforms. What remains of each gene
+    corrects the profiles, and each sample is then fitted to those. It has no settings.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> em.methods.GLS().name
+    'gls'
+    """
+
+    modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
+    has_bounds: ClassVar[bool] = True
+
+    def fit(self, problem: BasedProblem) -> BasedFit:
+        reference = problem.reference
+        signature, samples = _on_markers(problem)
+        cohort, each = _fit_cohort(samples, signature, _FLOOR[problem.modality])
+        shares = closure(each.weights / signature.shared_part)
+        sizes, size_variance = (None, None) if reference.cells is None else cell_sizes(reference)
+        return BasedFit(
+            shares,
+            cell_size=sizes,
+            bounds=bounds(problem, shares, cohort, each, sizes, size_variance),
+            details={"n_markers": len(signature.genes)},
+        )
+
+
+def _on_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
+    """Choose the markers among the genes that the bulk detects, and read the samples on them."""
+    blocks, read = problem.bulk.blocks(), problem.shared_bulk
+    if problem.modality == "expression":
+        measured = np.any(list(thread_map(lambda rows: read(rows).any(axis=0), blocks)), axis=0)
+        signature = expression_signature(problem.reference, problem.reference_genes, measured)
+    else:
+        measured = np.any(list(thread_map(lambda rows: ~np.isnan(read(rows)).all(axis=0), blocks)), axis=0)
+        betas = problem.reference.type_sums[:, problem.reference_genes]
+        signature = table_signature(_both_alleles(betas), np.tile(measured, 2), np.ones(len(betas)))
+
+    def read_expression(rows: slice) -> Floats:
+        values = read(rows)
+        return values[:, signature.genes] / values.mean(axis=1, keepdims=True)
+
+    def read_methylation(rows: slice) -> Floats:
+        values = _both_alleles(read(rows))[:, signature.genes]
+        filling = least_squares(signature.profiles.T, values, "simplex") @ signature.profiles
+        return np.where(np.isnan(values), filling, values)
+
+    reader: Callable[[slice], Floats] = read_expression if problem.modality == "expression" else read_methylation
+    samples = np.empty((problem.bulk.shape[0], len(signature.genes)), np.float32)
+    for rows, values in zip(blocks, thread_map(reader, blocks), strict=True):
+        samples[rows] = values
+    return signature, samples
+
+
+def _both_alleles(betas: Floats) -> Floats:
+    """The methylated and the unmethylated part of each probe, which mix as two genes would."""
+    return 2 * np.hstack([betas, 1 - betas])
+
+
+def _fit_cohort(samples: Floats, signature: Signature, floor: float) -> tuple[Solution, Solution]:
+    """Fit the mean and some samples, learn the cohort's own axes from what is left of those, and fit all with them."""
+    n_types = len(signature.profiles)
+    mean = samples.mean(axis=0, dtype=np.float64, keepdims=True)
+    between = _between_platforms(signature, floor)
+    cohort = regress(mean, between, np.full((1, n_types), 1 / n_types), n_steps=8)
+    within = _within_cohort(signature, between, mean, cohort.weights)
+
+    # Chosen by content, so that the order of the samples does not matter.
+    order = np.argsort(np.einsum("ng,ng->n", samples, samples, dtype=np.float64))
+    pilot = samples[order[evenly_spaced(len(samples), _PILOT_SAMPLES)]]
+    weights = _fit_samples(pilot, within, cohort.weights, n_steps=2).weights
+    left = np.log((pilot + floor) / (weights @ within.profiles + floor))
+    left = (left - left.mean(axis=0)) / np.sqrt(len(left))
+    level = mean[0] + floor
+    spread = np.sqrt(within.relative + (within.counting + cohort.weights[0] ** 2 @ within.by_type / level) / level)
+    cohort_axes = leading_axes(left, spread, min(_COHORT_AXES, len(left) - 1))
+
+    between = replace(between, ratio_axes=np.vstack([between.ratio_axes, cohort_axes]))
+    cohort = regress(mean, between, cohort.weights, n_steps=4)
+    within = _within_cohort(signature, between, mean, cohort.weights)
+    return cohort, _fit_samples(samples, within, cohort.weights, n_steps=3, description="Deconvolving")
+
+
+def _between_platforms(signature: Signature, floor: float) -> ErrorModel:
+    """The errors of the cohort's mean: large and heavy-tailed, and least telling in genes that many types share."""
+    profiles, n_types = signature.profiles, len(signature.profiles)
+    top_share = closure(profiles + floor / 30, axis=0).max(axis=0)
+    specificity = np.maximum((n_types * top_share - 1) / (n_types - 1), 0.02)
+    log_level = np.log(profiles.mean(axis=0) + floor / 3)
+    return ErrorModel(
+        profiles=profiles,
+        floor=floor,
+        relative=np.median(specificity) / specificity,
+        counting=0,
+        by_type=2 * signature.profile_variance,
+        type_axes=signature.axes,
+        axis_types=signature.axis_types,
+        ratio_axes=_LEVEL_TREND * (log_level - log_level.mean())[None],
+        tails=4,
+        prior=6,
+    )
+
+
+def _within_cohort(signature: Signature, between: ErrorModel, mean: Floats, weights: Floats) -> ErrorModel:
+    """The errors of one sample, once each gene is rescaled so that the profiles give the cohort's mean exactly."""
+    platform = mean[0] / (weights[0] @ signature.profiles)
+    return replace(
+        between,
+        profiles=signature.profiles * platform,
+        relative=_REL,
+        counting=_COUNT * float(np.median(mean) + between.floor),
+        by_type=signature.cell_variance * platform**2 / 50,
+        type_axes=signature.axes * platform,
+        tails=100,
+        prior=1,
+    )
+
+
+_REL, _COUNT = 0.01**2, 0.03**2
+
+
+def _fit_samples(
+    samples: Floats, model: ErrorModel, start: Floats, n_steps: int, description: str | None = None
+) -> Solution:
+    def fit_block(rows: slice) -> Solution:
+        block = samples[rows].astype(np.float64)
+        return regress(block, model, np.repeat(start, len(block), axis=0), n_steps)
+
+    n_rows = len(model.profiles) + len(model.type_axes) + len(model.ratio_axes)
+    blocks = row_blocks(len(samples), n_rows * samples.shape[1], 2**22)
+    parts = list(thread_map(fit_block, blocks, description))
+    return Solution(
+        np.concatenate([part.weights for part in parts]),
+        np.concatenate([part.curvature for part in parts]),
+        np.concatenate([part.dispersion for part in parts]),
+    )
