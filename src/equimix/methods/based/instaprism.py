@@ -1,0 +1,177 @@
+"""InstaPrism: a multinomial mixture of cell states, fitted by a fixed number of EM steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from ..._matrix import closure, indicator, row_blocks
+from ..._messages import InputError, listing, require_choice, require_count, warn
+from ..._parallel import thread_map
+from ..._types import Floats, Ints
+from ...reference._reference import as_names
+from .base import BasedFit, BasedMethod, BasedProblem
+from .common import sample_names
+
+States = Literal["cell_type", "donor", "condition"]
+
+_PROFILE_FLOOR = 1e-8
+# A gene is an outlier if it takes more than this share of a sample, in more than this share of the samples.
+_OUTLIER_SHARE, _OUTLIER_SAMPLES = 0.01, 0.1
+_UNSETTLED = 0.01
+# Samples x genes that go through all their steps together, few enough to stay in the processor's cache.
+_CACHED_ENTRIES = 2**15
+
+
+@dataclass(frozen=True, eq=False)
+class _States:
+    """States x genes profiles that sum to 1, and the type of each."""
+
+    profiles: Floats
+    types: Ints
+
+
+@dataclass(frozen=True)
+class InstaPrism(BasedMethod):
+    """InstaPrism: the deterministic form of BayesPrism's model, in which each read comes from one cell state.
+
+    Parameters
+    ----------
+    states
+        Fit one profile a type, or one for each ``"donor"`` or ``"condition"`` within a type, and add their shares.
+    update
+        Replace the profiles by the expression that the first fit gives each type in this cohort, and fit again:
+        ``True`` for all types, or the names of some. It can increase the error.
+    malignant
+        A type whose updated profile is each sample's own. It needs ``update``.
+    n_iter
+        The number of EM steps; by default 100, or twice the number of states if that is more. Stopping early shrinks
+        towards equal shares and is part of the method.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> em.methods.InstaPrism(states="donor", update=True).name
+    'instaprism'
+    """
+
+    states: States = "cell_type"
+    update: bool | str | Sequence[str] = False
+    malignant: str | None = None
+    n_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice(self.states, get_args(States), "kind of `states`")
+        if self.n_iter is not None:
+            require_count(self.n_iter, "n_iter")
+        if self.malignant is not None and self.update is False:
+            raise InputError("`malignant` acts only in the update of the reference. Pass `update=True` with it.")
+
+    def fit(self, problem: BasedProblem) -> BasedFit:
+        updated, malignant = self._updated_types(problem.reference.cell_types)
+        states, genes, fitted_share = self._prepare(problem)
+        weights, moved = _fit_cohort(problem, genes, states, self.n_iter or max(100, 2 * len(states.types)))
+        if len(updated):
+            first, states = states, _update(problem, genes, states, weights, updated, malignant)
+            own = None if malignant is None else (first, weights, malignant)
+            weights, moved = _fit_cohort(problem, genes, states, self.n_iter or 100, own)
+        if (moved > _UNSETTLED).any():
+            warn(f"InstaPrism had not settled in {listing(sample_names(problem)[moved > _UNSETTLED])}. Raise `n_iter`.")
+        # The shares are of the reads in the fitted genes, so a cell's size must be counted over the same genes.
+        sizes = problem.reference.cell_size
+        shares = weights @ indicator(states.types, len(fitted_share)).T
+        return BasedFit(shares, None if sizes is None else sizes * fitted_share)
+
+    def _updated_types(self, cell_types: list[str]) -> tuple[Ints, int | None]:
+        names = (cell_types if self.update else []) if isinstance(self.update, bool) else as_names(self.update)
+        names = names if self.malignant is None else [*names, self.malignant]
+        for name in names:
+            require_choice(name, cell_types, "cell type")
+        malignant = None if self.malignant is None else cell_types.index(self.malignant)
+        return np.flatnonzero([name in names for name in cell_types]), malignant
+
+    def _prepare(self, problem: BasedProblem) -> tuple[_States, Ints, Floats]:
+        """The states, the bulk's genes to fit, and the share of each type's RNA that those genes hold."""
+        reference = problem.reference
+        labels = np.column_stack([reference.type_codes, reference.groups[self.states].cat.codes])
+        labels, state_of_group = np.unique(labels, axis=0, return_inverse=True)
+        sums = indicator(state_of_group.ravel(), len(labels)) @ reference.sums
+        counted, expressed = sums.any(axis=1), sums.any(axis=0)
+        profiles = closure(sums[counted])
+        has_zero = np.count_nonzero(profiles, axis=1) < expressed.sum()
+        profiles[has_zero] = profiles[has_zero] * (1 - expressed.sum() * _PROFILE_FLOOR) + _PROFILE_FLOOR
+
+        def count_outliers(rows: slice) -> Ints:
+            bulk = problem.bulk.read(rows)
+            return (bulk > _OUTLIER_SHARE * bulk.sum(axis=1, keepdims=True)).sum(axis=0)
+
+        times = np.sum(list(thread_map(count_outliers, problem.bulk.blocks())), axis=0)
+        outlier = times[problem.bulk_genes] / problem.bulk.shape[0] > _OUTLIER_SAMPLES
+        keep = expressed[problem.reference_genes] & ~outlier
+        genes = problem.reference_genes[keep]
+        fitted_share = reference.type_sums.take(genes, axis=1).sum(axis=1) / reference.type_sums.sum(axis=1)
+        if not fitted_share.all():
+            names = [name for name, share in zip(reference.cell_types, fitted_share, strict=True) if share == 0]
+            raise InputError(
+                f"InstaPrism leaves out genes that hold over 1% of a sample, here {outlier.sum():,} of {len(keep):,}, "
+                f"and then no gene of {listing(names)} is left. Give it more genes, or use another method."
+            )
+        states = _States(closure(profiles.take(genes, axis=1)), labels[counted, 0])
+        return states, problem.bulk_genes[keep], fitted_share
+
+
+def _fit_cohort(
+    problem: BasedProblem, genes: Ints, states: _States, n_steps: int, own: tuple[_States, Floats, int] | None = None
+) -> tuple[Floats, Floats]:
+    """Samples x states weights, and how far a type moved in each sample's last step.
+
+    ``own`` is an earlier fit and a type: the last state's profile is then that type's expression in each sample.
+    """
+
+    def runs(rows: slice) -> Iterator[tuple[Floats, Floats]]:
+        bulk = problem.bulk.read(rows, genes)
+        if own is None:
+            for run in row_blocks(len(bulk), len(genes), _CACHED_ENTRIES):
+                yield bulk[run], states.profiles
+            return
+        first, weights, code = own
+        expected = weights[rows][:, first.types == code] @ first.profiles[first.types == code]
+        for sample, profile in zip(bulk, closure(expected * bulk / (weights[rows] @ first.profiles)), strict=True):
+            yield sample[None], np.vstack([states.profiles[:-1], profile])
+
+    def fit_block(rows: slice) -> Floats:
+        return np.hstack([_em_steps(bulk, profiles, n_steps) for bulk, profiles in runs(rows)])
+
+    before, weights = np.hstack(list(thread_map(fit_block, problem.bulk.blocks(), "InstaPrism")))
+    moves = (weights - before) @ indicator(states.types, len(problem.reference.cell_types)).T
+    return weights, np.abs(moves).max(axis=1)
+
+
+def _em_steps(bulk: Floats, profiles: Floats, n_steps: int) -> Floats:
+    """The weights before and after the last step, from equal ones."""
+    padded = profiles + profiles[profiles > 0].min()
+    weights = before = np.full((len(bulk), len(profiles)), 1 / len(profiles))
+    ratios = np.empty_like(bulk)
+    bulk = closure(bulk)  # then every step keeps the weights' sum at 1
+    for _ in range(n_steps):
+        np.divide(bulk, np.matmul(weights, padded, out=ratios), out=ratios)
+        before, weights = weights, weights * (ratios @ padded.T)
+    return np.stack([before, weights])
+
+
+def _update(
+    problem: BasedProblem, genes: Ints, states: _States, weights: Floats, updated: Ints, malignant: int | None
+) -> _States:
+    """Give each updated type one state, the reads that it got in the whole cohort. The malignant type comes last."""
+
+    def pool(rows: slice) -> Floats:
+        return weights[rows].T @ (problem.bulk.read(rows, genes) / (weights[rows] @ states.profiles))
+
+    reads = states.profiles * sum(thread_map(pool, problem.bulk.blocks()))
+    pooled = closure(indicator(states.types, len(problem.reference.cell_types)) @ reads)
+    updated = updated[np.argsort(updated == malignant, kind="stable")]
+    kept = ~np.isin(states.types, updated)
+    return _States(np.vstack([states.profiles[kept], pooled[updated]]), np.concatenate([states.types[kept], updated]))
