@@ -15,6 +15,7 @@ from scipy import sparse
 from ._check import MAX_TYPES
 from ._messages import InputError, listing, logger, require_choice, warn
 from ._types import Floats, Ints, Matrix
+from .reference import is_saved_reference
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -66,6 +67,8 @@ def require_cells(cells: object) -> None:
             f"Expected single cells as an AnnData, not {type(cells).__name__}. Open a file with "
             "`anndata.read_h5ad(path, backed='r')`."
         )
+    if is_saved_reference(cells):
+        raise InputError("This is a saved reference, not single cells. Open it with `equimix.io.read_reference`.")
     if 0 in cells.shape:
         raise InputError(f"The single-cell data are empty: {cells.n_obs:,} cells x {cells.n_vars:,} genes.")
 

@@ -56,9 +56,10 @@ def shared_annotations(cells: AnnData, codes: Ints) -> pd.DataFrame:
     partners = examples[codes[members]]
 
     def agrees(column: pd.Series, among: slice) -> bool:
-        values = column.array.codes if isinstance(column.dtype, pd.CategoricalDtype) else column.array
-        labels = pd.factorize(values[np.concatenate([members[among], partners[among]])])[0]
-        return np.array_equal(*labels.reshape(2, -1))
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return np.array_equal(column.array.codes[members[among]], column.array.codes[partners[among]])
+        values = column.reset_index(drop=True).take(np.concatenate([members[among], partners[among]]))
+        return np.array_equal(*pd.factorize(values)[0].reshape(2, -1))
 
     shared = {}
     for name, column in in_memory(cells.obs).items():

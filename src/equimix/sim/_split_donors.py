@@ -109,8 +109,6 @@ class Cohort:
             if given:
                 raise InputError(f"{listing(given)} cannot change a finished Reference. Pass them to `pp.reference`.")
             return cls(source, None, {})
-        if "donor" not in given:
-            raise InputError("Splitting needs single cells and `donor=`, the `obs` column that names their donors.")
         columns = {role: given[role] for role in ("donor", "condition") if role in given}
         return cls(pp.reference(source, max_cells=_CELLS_KEPT, **given), source, columns)  # type: ignore[arg-type]
 
@@ -202,8 +200,8 @@ class Cohort:
     def _require_donors(self) -> None:
         if self.samples["donor"].nunique() < 2:
             raise InputError(
-                "Holding donors out needs single cells from at least two. With one donor, `sim.mixtures` still gives "
-                "test samples, though they flatter every method."
+                "Holding donors out needs single cells from at least two, and `donor=` to name their `obs` column. "
+                "With one donor, `sim.mixtures` still gives test samples, though they flatter every method."
             )
 
 

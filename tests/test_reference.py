@@ -1,0 +1,310 @@
+import warnings
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import equimix as em
+from equimix import _tally
+from equimix.pp._reference import _share_evenly
+
+COLUMNS = {"cell_type": "cell_type", "donor": "donor", "condition": "condition"}
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return em.datasets.cohort(6, cells_per_donor=80, n_genes=60, n_types=3)
+
+
+@pytest.fixture
+def cells(cohort):
+    return cohort.copy()
+
+
+@pytest.fixture(scope="module")
+def expected(cohort):
+    return em.pp.reference(cohort, **COLUMNS, max_cells=100)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(_tally, "_BLOCK_ENTRIES", 3000)
+    monkeypatch.setattr(_tally, "_DENSE_BLOCK_ENTRIES", 5000)
+
+
+def assert_same(one, other):
+    np.testing.assert_array_equal(one.sums, other.sums)
+    pd.testing.assert_frame_equal(one.groups, other.groups, check_categorical=False, check_dtype=False)
+    assert (one.cell_types, one.donors, one.colors) == (other.cell_types, other.donors, other.colors)
+    assert list(one.var.index) == list(other.var.index)
+    np.testing.assert_array_equal(one.cells.toarray(), other.cells.toarray())
+    np.testing.assert_array_equal(one.cell_groups, other.cell_groups)
+
+
+def log_normalised(cells):
+    sc.pp.normalize_total(cells, target_sum=1e4)
+    sc.pp.log1p(cells)
+    return cells
+
+
+def test_sums_agree_with_pandas(cohort, expected):
+    table = cohort.to_df().astype(float)
+    groups = table.groupby([cohort.obs[column] for column in COLUMNS], observed=True)
+    assert expected.sums.dtype == np.float64
+    np.testing.assert_array_equal(expected.sums, groups.sum())
+    assert list(expected.groups[list(COLUMNS)].itertuples(index=False)) == list(groups.sum().index)
+    np.testing.assert_array_equal(expected.groups["n_cells"], groups.size())
+    np.testing.assert_array_equal(expected.groups["n_detected"], groups.apply(np.count_nonzero))
+    means = table.groupby(cohort.obs["cell_type"], observed=True).mean()
+    np.testing.assert_allclose(expected.profiles, means)
+    np.testing.assert_allclose(expected.cell_size, means.sum(axis=1))
+    assert "3 cell types x 60 genes" in repr(expected)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.filterwarnings("ignore:Writing zarr v2")
+@pytest.mark.parametrize("place", ["memory", "backed", "raw", "zarr"])
+@pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csc_matrix, sparse.csr_matrix.toarray])
+def test_every_source_gives_the_same_reference_and_mixtures(cohort, cells, expected, layout, place, tmp_path):
+    cells.X = layout(cells.X)
+    if place == "raw":
+        cells.raw = cells.copy()
+        cells = log_normalised(cells[:, :20].copy())
+    if place == "zarr":
+        group = zarr.open_group(tmp_path / "cells.zarr")
+        ad.io.write_elem(group, "X", cells.X)
+        stored = ad.io.sparse_dataset(group["X"]) if sparse.issparse(cells.X) else group["X"]
+        cells = ad.AnnData(stored, obs=cells.obs, var=cells.var)
+    elif place != "memory":
+        cells.write_h5ad(tmp_path / "cells.h5ad")
+        cells = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    with em.limit_threads(3):
+        assert_same(em.pp.reference(cells, **COLUMNS, max_cells=100), expected)
+        np.testing.assert_array_equal(em.sim.mixtures(cells, 4).X, em.sim.mixtures(cohort, 4).X)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csr_matrix.toarray])
+def test_slice_of_a_backed_file(cells, layout, tmp_path):
+    cells.X = layout(cells.X)
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    wanted = (cells.obs["donor"] != "d2").to_numpy()
+    backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    assert_same(em.pp.reference(backed[wanted], **COLUMNS), em.pp.reference(cells[wanted], **COLUMNS))
+
+
+@pytest.mark.extras
+def test_dask_cluster_of_processes_gives_the_same_reference(cohort, cells, expected, tmp_path):
+    distributed = pytest.importorskip("dask.distributed")
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    with h5py.File(tmp_path / "cells.h5ad") as file:
+        cells.X = ad.experimental.read_elem_lazy(file["X"], chunks=(70, 60))
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with distributed.LocalCluster(processes=True, **options) as cluster, distributed.Client(cluster) as client:
+        assert_same(em.pp.reference(cells, **COLUMNS, max_cells=100), expected)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
+    np.testing.assert_array_equal(em.sim.mixtures(cells, 4).X, em.sim.mixtures(cohort, 4).X)
+
+
+@pytest.mark.extras
+def test_dense_dask_array_cut_along_both_axes(cells, expected):
+    cells.X = pytest.importorskip("dask.array").from_array(cells.X.toarray(), chunks=(100, 25))
+    assert_same(em.pp.reference(cells, **COLUMNS, max_cells=100), expected)
+
+
+def test_sums_are_exact_beyond_float32(cells):
+    cells.X = sparse.csr_matrix(np.arange(cells.n_obs * cells.n_vars, dtype=np.float32).reshape(cells.shape) * 511)
+    assert em.pp.reference(cells, **COLUMNS).sums.sum() == cells.X.astype(np.float64).sum()
+
+
+@pytest.mark.parametrize("name", ["counts", "soup-free"])
+def test_counts_are_found_in_a_layer(cells, expected, name):
+    cells.layers[name] = cells.X.copy()
+    cells.raw = log_normalised(cells).copy()
+    assert_same(em.pp.reference(cells, **COLUMNS, max_cells=100), expected)
+    with pytest.raises(em.InputError, match=f"log-normalised.*{name}"):
+        em.pp.reference(cells, **COLUMNS, layer="X")
+
+
+def test_transformed_values_are_never_summed(cohort, cells):
+    logs = log_normalised(cells)
+    joined = ad.concat([cohort.copy(), logs[:1]], index_unique="-")
+    joined.X = joined.X.toarray()
+    scaled = ad.AnnData(logs.X.toarray() * 40 - 100, obs=logs.obs)
+    late = cohort.copy()
+    late.X = late.X.toarray()
+    late.X[-1, :2] = -1, 5
+    for source, cause in ((logs, "log-normalised"), (joined, "joined"), (scaled, "scaled"), (late, "negative")):
+        with pytest.raises(em.InputError, match=cause):
+            em.pp.reference(source, **COLUMNS)
+
+
+def test_linear_fractional_values_are_taken(cells, expected):
+    cells.X = cells.X * np.float32(0.75)
+    np.testing.assert_allclose(em.pp.reference(cells, **COLUMNS).sums, 0.75 * expected.sums)
+    sc.pp.normalize_total(cells, target_sum=1)
+    with pytest.warns(em.EquimixWarning, match="same total"):
+        em.pp.reference(cells, **COLUMNS)
+
+
+def test_weak_data_work_and_say_what_it_costs(cells):
+    with pytest.warns(em.EquimixWarning, match="No `donor` column"):
+        assert em.pp.reference(cells).donors == ["unknown"]
+    with pytest.warns(em.EquimixWarning, match="from one donor"):
+        em.pp.reference(cells[cells.obs["donor"] == "d1"], donor="donor")
+    cells.obs["cell_type"] = ["rare", "rare", None, " ", *cells.obs["cell_type"][4:]]
+    cells.obs["donor"] = [*cells.obs["donor"].cat.codes[:-1], np.nan]
+    with pytest.warns(em.EquimixWarning) as caught:
+        reference = em.pp.reference(cells, donor="donor")
+    told = " ".join(str(warning.message) for warning in caught)
+    assert all(text in told for text in ("2 of 480 cells have no label", "Only one donor has 'rare'", "10 cells of"))
+    assert (reference.cell_types[0], reference.n_cells[0], reference.n_cells.sum()) == ("rare", 2, 478)
+    assert reference.donors == [*"012345", "unknown"]
+
+
+def test_kept_cells_are_bounded_balanced_seeded_and_owned(cells, expected):
+    assert 80 < expected.cells.shape[0] <= 100
+    assert np.ptp(np.bincount(expected.type_codes[expected.cell_groups])) <= 6
+    labels = {row.tobytes(): tuple(obs) for row, obs in zip(cells.X.toarray(), cells.obs.to_numpy(), strict=True)}
+    found = [labels[row.tobytes()] for row in expected.cells.toarray()]
+    assert found == list(expected.groups[list(COLUMNS)].iloc[expected.cell_groups].itertuples(index=False))
+    assert (em.pp.reference(cells, **COLUMNS, max_cells=100, rng=1).cells != expected.cells).nnz
+    whole, total = em.pp.reference(cells, **COLUMNS), cells.X.sum()
+    cells.X.data[:] = 0
+    assert whole.cells.sum() == total
+
+
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=8), st.integers(8, 300))
+def test_even_shares_use_the_highest_cap_that_fits(wishes, total):
+    best = max(cap for cap in range(1, 51) if np.minimum(wishes, cap).sum() <= total)
+    np.testing.assert_array_equal(_share_evenly(np.array(wishes), total), np.minimum(wishes, best))
+
+
+def test_subset_keeps_nothing_of_the_donors_left_out(cohort, cells):
+    kept = cohort.obs["donor"].isin(["d1", "d4", "d5"]).to_numpy()
+    cells.X = sparse.csr_matrix(np.where(kept[:, None], cells.X.toarray(), cells.X.toarray()[:, ::-1] * 7))
+    parts = [em.pp.reference(source, **COLUMNS).subset(donors=["d1", "d4", "d5"]) for source in (cohort, cells)]
+    assert_same(*parts)
+    alone = em.pp.reference(cohort[kept], **COLUMNS)
+    np.testing.assert_array_equal(parts[0].sums, alone.sums)
+    bulk = em.sim.pseudobulk(cohort[~kept], by="donor")
+    fits = [em.tl.deconvolve(bulk, reference, copy=True).obsm["deconv"] for reference in (*parts, alone)]
+    np.testing.assert_array_equal(fits[0], fits[1])
+    np.testing.assert_allclose(fits[0], fits[2], atol=1e-4)
+
+
+def test_subset_by_type_and_condition(cells, expected):
+    assert expected.subset(conditions="disease", hide="type_2").cell_types == ["type_1", "type_3"]
+    assert expected.subset(conditions="disease").donors == ["d2", "d4", "d6"]
+    with pytest.raises(em.InputError, match="Did you mean 'disease'"):
+        expected.subset(conditions="desease")
+    with pytest.raises(em.InputError, match="No cell"):
+        expected.subset(donors="d1", conditions="disease")
+    lacking = cells[(cells.obs["donor"] != "d1") | (cells.obs["cell_type"] != "type_1")]
+    with pytest.warns(em.EquimixWarning, match="no cells of 'type_1'"):
+        em.pp.reference(lacking, **COLUMNS).subset(donors="d1")
+
+
+@pytest.mark.parametrize("mapping", [{"type_1": "a", "type_3": "a"}, {"a": ["type_1", "type_3"]}])
+def test_merging_equals_relabelling(cells, mapping):
+    cells.obs["size"] = np.arange(1.0, cells.n_obs + 1)
+    merged = em.pp.reference(cells, **COLUMNS, cell_size="size").merge_types(mapping)
+    cells.obs["cell_type"] = np.where(cells.obs["cell_type"] == "type_2", "type_2", "a")
+    assert_same(merged, em.pp.reference(cells, **COLUMNS, cell_size="size"))
+    np.testing.assert_allclose(merged.cell_size, cells.obs.groupby("cell_type")["size"].mean())
+
+
+def test_table_keeps_its_values():
+    table = pd.DataFrame([[0.1, 0.9, 0.5], [0.7, 0.2, 0.4], [0.3, 0.4, 0.0]], index=["T", "B", "NK"], columns=[*"abc"])
+    reference = em.pp.reference(table)
+    assert (reference.cell_size, reference.cells, reference.cell_types) == (None, None, ["T", "B", "NK"])
+    np.testing.assert_array_equal(reference.type_sums, table)
+    np.testing.assert_allclose(reference.merge_types({"NK": "T"}).type_sums, [[0.2, 0.65, 0.25], [0.7, 0.2, 0.4]])
+    assert em.pp.reference(table, cell_size={"B": 2, "NK": 3, "T": 1}).cell_size.tolist() == [1, 2, 3]
+    as_anndata = ad.AnnData(table, obs=pd.DataFrame({"cell_type": table.index, "size": [1, 2, 3]}, table.index))
+    assert em.pp.reference(as_anndata, cell_size="size").cell_size.tolist() == [1, 2, 3]
+    np.testing.assert_allclose(em.pp.reference(np.log2(table + 1), scale="log2p1").type_sums, table)
+    with pytest.warns(em.EquimixWarning, match="averaged"):
+        assert em.pp.reference(table.set_axis(["T", "B", "T"])).cell_types == ["T", "B"]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda cells, table: em.pp.reference(cells, cell_type="celltype"), "Did you mean 'cell_type'"),
+        (lambda cells, table: em.pp.reference(cells, layer="count"), "no layer"),
+        (lambda cells, table: em.pp.reference(cells[:0]), "empty"),
+        (lambda cells, table: em.pp.reference("cells.h5ad"), "read_h5ad"),
+        (lambda cells, table: em.pp.reference(cells, cell_size={"type_1": 1}), "no value for 'type_2'"),
+        (lambda cells, table: em.pp.reference(table, cell_size=[1, 0, 2]), "positive.*type_2"),
+        (lambda cells, table: em.pp.reference(table, donor="donor"), "only with single cells"),
+        (lambda cells, table: em.pp.reference(table - 1), "negative"),
+        (lambda cells, table: em.pp.reference(table.mask(table > 10)), "missing values"),
+        (lambda cells, table: em.pp.reference(table.reset_index()), "not numbers"),
+        (lambda cells, table: em.pp.reference(pd.concat([table] * 9, axis=1, ignore_index=True).T), "table.T"),
+    ],
+)
+def test_bad_input_names_its_cause(cohort, expected, call, cause):
+    with pytest.raises(em.InputError, match=cause):
+        call(cohort, expected.profiles)
+
+
+def test_saved_reference_reopens_unchanged(tmp_path):
+    cells = em.datasets.pbmc()
+    cells.var["id/version"] = [None, 3, *cells.var_names[2:]]
+    with warnings.catch_warnings(action="ignore"):
+        reference = em.pp.reference(cells, max_cells=200)
+    assert len(reference.colors) == 10
+    reference.write(tmp_path / "cells.h5ad")
+    assert_same(em.io.read_reference(tmp_path / "cells.h5ad"), reference)
+    em.pp.reference(reference.profiles, cell_size=reference.cell_size).write(tmp_path / "table.h5ad")
+    table = em.io.read_reference(tmp_path / "table.h5ad")
+    assert (table.cells, table.cell_size_given, table.cell_types) == (None, True, reference.cell_types)
+    np.testing.assert_allclose(table.cell_size, reference.cell_size)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_format_one_as_documented(tmp_path):
+    labels = {"cell_type": pd.Categorical(["T", "B"], ["T", "B"]), "donor": ["d", "d"], "condition": ["c", "c"]}
+    obs = pd.DataFrame({**labels, "n_cells": [2, 1], "n_detected": [3, 1]}, index=["0", "1"])
+    about = {"format": 1, "version": "0.1.0", "cells": sparse.csr_matrix([[1.0, 2], [0, 5]]), "cell_groups": [0, 1]}
+    saved = ad.AnnData(np.array([[4.0, 2], [0, 5]]), obs=obs, uns={"equimix_reference": about})
+    saved.write_h5ad(tmp_path / "old.h5ad")
+    assert em.io.read_reference(tmp_path / "old.h5ad").profiles.loc["T"].tolist() == [2, 1]
+    with pytest.raises(em.InputError, match="saved reference"):
+        em.pp.reference(saved)
+    saved[:1].copy().write_h5ad(tmp_path / "cut.h5ad")
+    about["format"] = 2
+    saved.write_h5ad(tmp_path / "new.h5ad")
+    for name, cause in (("cut", "cut or edited"), ("new", "Upgrade")):
+        with pytest.raises(em.InputError, match=cause):
+            em.io.read_reference(tmp_path / f"{name}.h5ad")
+
+
+def test_summing_genes(expected):
+    summed = expected._sum_genes(np.arange(60) // 2)
+    np.testing.assert_array_equal(summed.sums, expected.sums[:, ::2] + expected.sums[:, 1::2])
+    np.testing.assert_array_equal(summed.cells.toarray(), (expected.cells[:, ::2] + expected.cells[:, 1::2]).toarray())
+    assert list(summed.var.index) == list(expected.var.index[::2])
+
+
+@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
+def test_bootstrap_keeps_every_type_and_has_the_right_spread(cells):
+    rng = np.random.default_rng(0)
+    for max_cells in (480, 240):
+        pooled = em.pp.reference(cells, max_cells=max_cells)
+        spread = np.std([pooled._resample(rng).cell_size for _ in range(100)], axis=0)
+        errors = cells.to_df().sum(axis=1).groupby(cells.obs["cell_type"], observed=True).sem()
+        np.testing.assert_allclose(spread, errors, rtol=0.3)
+    cells.obs["cell_type"] = ["rare", *cells.obs["cell_type"][1:]]
+    reference = em.pp.reference(cells, **COLUMNS)
+    draws = [reference._resample(rng) for _ in range(15)]
+    assert all(draw.cell_types == reference.cell_types for draw in draws)
+    assert len({draw.sums.sum() for draw in draws}) > 10
