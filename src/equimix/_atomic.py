@@ -1,13 +1,20 @@
 """Replace a file in one step, or not at all."""
 
+from __future__ import annotations
+
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ._messages import InputError
+
+if TYPE_CHECKING:
+    from anndata import AnnData
 
 
 def require_writable(path: str | os.PathLike[str]) -> Path:
@@ -35,3 +42,16 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
+
+
+def save_h5ad(adata: AnnData, path: Path) -> None:
+    """Write an h5ad by way of memory. HDF5 crashes the process on a full disk, where this raises ``OSError``."""
+    import anndata
+    import h5py
+
+    image = io.BytesIO()
+    with h5py.File(image, "w") as file:
+        anndata.io.write_elem(file, "/", adata)
+        if adata.raw is None:  # as `write_h5ad` leaves it; older readers fail on an empty entry
+            file.pop("raw", None)
+    path.write_bytes(image.getvalue())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from .._messages import InputError, listing, warn
-from ._names import annotations, heads_genes, heads_names, is_summary
+from ._names import annotation_columns, heads_genes, heads_names, is_summary
 from ._numbers import MISSING, is_number
 from ._text import Row, Text
 
@@ -102,7 +102,7 @@ def _choose_header(headings: list[Row], width: int) -> Row:
 
 def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
     """The column of names and those of values. The rest is annotation."""
-    is_numeric, is_known = _numeric_columns(body, len(header)), annotations(header)
+    is_numeric, is_known = _numeric_columns(body, len(header)), annotation_columns(header)
     for place in range(len(header)):  # the first column of text or of ids, which may follow row numbers or coordinates
         if heads_genes(header[place]) or not (is_numeric[place] or is_known[place]):
             name_column = place

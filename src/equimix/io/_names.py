@@ -66,7 +66,7 @@ def heads_names(name: str) -> bool:
     return heads_genes(name) or heads_samples(name) or bool(_OTHER_HEADING.fullmatch(_plain(name)))
 
 
-def annotations(header: Sequence[str]) -> list[bool]:
+def annotation_columns(header: Sequence[str]) -> list[bool]:
     """Which columns are known not to be data, even if they hold numbers."""
     plain = [_plain(name) for name in header]
     # Without a chromosome beside them, "start" and "end" are as likely the samples of a time course.

@@ -1,0 +1,11 @@
+from ._accuracy import accuracy as accuracy
+from ._accuracy import agreement as agreement
+from ._benchmark import benchmark as benchmark
+from ._fit import fit as fit
+from ._fit import summary as summary
+from ._genes import markers as markers
+from ._genes import simplex as simplex
+from ._proportions import proportions as proportions
+from ._reference import reference as reference
+from ._search import convergence as convergence
+from ._search import n_types as n_types

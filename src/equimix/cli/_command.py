@@ -1,0 +1,66 @@
+"""What every subcommand does around its work: limit threads, and speak to a shell's user."""
+
+from __future__ import annotations
+
+import logging
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from .._messages import EquimixWarning, InputError, logger
+from .._parallel import limit_threads
+
+_KEYWORD = re.compile(r"`(\w+)(?:=([^`]*))?`")
+_RENAMED = {"rng": "seed", "key_added": "key"}
+
+
+class Command(click.Command):
+    """A subcommand that takes ``--threads``, and ends a user's mistake with one message and status 1."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        help_text = "Use at most this many threads.  [default: OMP_NUM_THREADS, else all cores]"
+        self.params.append(click.Option(["--threads"], type=click.IntRange(1), metavar="N", help=help_text))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with self._reporting(), limit_threads(ctx.params.pop("threads")):
+                return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException(self._with_options(str(error))) from error
+        except MemoryError as error:
+            raise click.ClickException(f"Out of memory. {error}") from error
+
+    def _with_options(self, message: str) -> str:
+        """Turn the keywords that a message names, such as `layer=`, into this command's options."""
+        known = {name for parameter in self.params for name in parameter.opts}
+
+        def option(keyword: re.Match[str]) -> str:
+            name = "--" + _RENAMED.get(keyword[1], keyword[1]).replace("_", "-")
+            return f"{name} {keyword[2] or ''}".strip() if name in known else keyword[0]
+
+        return _KEYWORD.sub(option, message)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        def show(message: Warning | str, *_: Any, **__: Any) -> None:
+            click.echo(f"Warning: {self._with_options(str(message))}", err=True)
+
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("Note: %(message)s"))
+        logger.addHandler(handler)
+        # A scheduler ends a job with SIGTERM; unwinding removes the half-written scratch files.
+        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            with warnings.catch_warnings(action="default", category=EquimixWarning):
+                warnings.showwarning = show
+                yield
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
+            logger.removeHandler(handler)

@@ -1,0 +1,135 @@
+"""The command's outputs, and the tables of proportions that it reads back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import anndata as ad
+import click
+import pandas as pd
+
+from .._atomic import atomic_path, require_writable, save_h5ad
+from .._messages import InputError
+from .._store import read_result
+from ..io._layout import find_layout
+from ..io._table import read_table
+from ..io._text import Text, reading
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Writer: TypeAlias = Callable[[Path], object]
+
+H5AD = (".h5ad",)
+TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+FIGURES = (".png", ".pdf", ".svg")
+
+_FORMULA = r"(?='*[=+\-@\t\r])"
+# What CIBERSORTx writes beside the types.
+_STATISTICS = ("P-value", "Correlation", "RMSE", "Absolute score (sig.score)")
+
+
+def check_outputs(outputs: Iterable[tuple[Path | None, Sequence[str]]], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work, an output with a wrong ending, or that cannot be written or would destroy an input."""
+    taken = {path.resolve() for path in inputs if path is not None}
+    for path, endings in outputs:
+        if path is None:
+            continue
+        if not path.name.lower().endswith(tuple(endings)):
+            raise InputError(f"Cannot write {path}: the name must end in {', '.join(endings)}.")
+        target = require_writable(path)
+        if target in taken:
+            raise InputError(f"Cannot write {path}: it is also an input or another output, which would be lost.")
+        taken.add(target)
+
+
+def is_h5ad(path: Path) -> bool:
+    """Whether the name asks for an h5ad."""
+    return path.suffix.lower() in H5AD
+
+
+def write_all(
+    writers: Mapping[Path, Writer], plot: Path | None = None, draw: Callable[[], Figure] | None = None
+) -> None:
+    """Write every file aside, and move them into place only once all are complete."""
+    if plot is not None and draw is not None:
+        writers = {**writers, plot: partial(_save_figure, draw)}
+    try:
+        with ExitStack() as stack:
+            for path, write in writers.items():
+                write(stack.enter_context(atomic_path(path)))
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"Cannot write {path}, so any earlier file is left as it was: {cause}") from error
+
+
+def h5ad_writer(adata: ad.AnnData) -> Writer:
+    """Write the object with its columns as they are."""
+    return partial(save_h5ad, adata)
+
+
+def table_writer(table: pd.DataFrame) -> Writer:
+    """Write the columns as CSV or TSV, with an apostrophe before any text that a spreadsheet would evaluate."""
+
+    def guarded(cell: Any) -> Any:
+        return re.sub(f"^{_FORMULA}", "'", cell) if isinstance(cell, str) else cell
+
+    def write(path: Path) -> None:
+        safe = table.copy(deep=False)
+        for place, dtype in enumerate(table.dtypes):
+            if dtype.kind not in "fiub":
+                safe.isetitem(place, table.iloc[:, place].map(guarded).to_numpy())
+        separator = "\t" if ".tsv" in map(str.lower, path.suffixes[-2:]) else ","
+        safe.to_csv(path, sep=separator, header=[guarded(name) for name in table], index=False, lineterminator="\n")
+
+    return write
+
+
+def bulk_writer(adata: ad.AnnData) -> Writer:
+    """Write the samples with their genes in rows, and counts as whole numbers."""
+    table = adata.to_df().T
+    table = table if (table % 1).any(axis=None) else table.astype("int64")
+    return table_writer(table.reset_index(names="gene", allow_duplicates=True))
+
+
+def _save_figure(draw: Callable[[], Figure], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")  # a cluster has no display
+    figure = draw()
+    figure.savefig(path, dpi=150)
+    plt.close(figure)
+
+
+def show(table: pd.DataFrame) -> None:
+    """Print a table for reading."""
+    click.echo(table.to_string(index=False, float_format="{:.3f}".format))
+
+
+def proportions_table(adata: ad.AnnData, key: str) -> pd.DataFrame:
+    """A row for each sample: its name, the types under their true names, and then any bounds."""
+    result = read_result(adata, key)
+    parts = {"": result.proportions, **dict(zip(("_lower", "_upper"), result.bounds or (), strict=False))}
+    tables = [pd.DataFrame(values, adata.obs_names, result.cell_types).add_suffix(end) for end, values in parts.items()]
+    return pd.concat(tables, axis=1).reset_index(names="sample", allow_duplicates=True)
+
+
+def read_proportions(path: Path) -> pd.DataFrame:
+    """A samples x types table, as this command, CIBERSORTx or a person wrote it."""
+    with reading(path):
+        text = Text.of(path)
+        table = read_table(text, find_layout(text))
+        rows, columns = (
+            [re.sub(f"^'{_FORMULA}", "", name) for name in side.index] for side in (table.rows, table.columns)
+        )
+        if not table.has_header or len(set(columns)) < len(columns) or len(set(rows)) < len(rows):
+            raise InputError(
+                "Proportions need a row for each sample and a column for each type, each with its own name."
+            )
+    bounds = [name + end for name in columns for end in ("_lower", "_upper")]
+    return pd.DataFrame(table.values, rows, columns).drop(columns=[*bounds, *_STATISTICS], errors="ignore")

@@ -1,0 +1,75 @@
+"""Options that several subcommands share. They are named as the functions' keywords are."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Any]
+
+INPUT = click.Path(exists=True, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, path_type=Path)
+COUNT = click.IntRange(1)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one, listed in this order."""
+
+    def decorate(command: Callable[..., Any]) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def named_values(name: str, metavar: str, help_text: str, value_type: click.ParamType = click.STRING) -> Decorator:
+    """A repeatable NAME=VALUE option, given to the command as a dict."""
+
+    def as_dict(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+        if wrong := [pair for pair in pairs if "=" not in pair]:
+            raise click.BadParameter(f"{wrong[0]!r} is not of the form {metavar}.")
+        return {key: value_type(value, option, context) for key, _, value in (pair.partition("=") for pair in pairs)}
+
+    return click.option(name, metavar=metavar, multiple=True, callback=as_dict, help=f"{help_text} May be repeated.")
+
+
+def outputs(help_text: str) -> Decorator:
+    """The required, repeatable ``-o``."""
+    return click.option(
+        "-o", "--output", "outputs", type=OUTPUT, multiple=True, required=True, help=f"{help_text} May be repeated."
+    )
+
+
+seed = click.option("--seed", "rng", type=click.IntRange(0), default=0, metavar="N", help="Seed for random numbers.")
+plot = click.option("--plot", type=OUTPUT, help="Also draw a figure: .png, .pdf or .svg.")
+modality = click.option("--modality", type=click.Choice(["expression", "methylation"]), default="expression")
+unit = click.option("--unit", type=click.Choice(["cells", "rna"]), default="cells", help="What the shares are of.")
+merge = named_values("--merge", "TYPE=LABEL", "Count an estimated type under the truth's label.")
+cell_size = named_values("--cell-size", "TYPE=SIZE", "RNA per cell of a type, in any unit.", click.FLOAT)
+counts_layer = click.option("--layer", metavar="NAME", help="Where the cells' counts are: a layer, X or raw.")
+table = together(
+    click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table has its genes."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
+    click.option("--sheet", metavar="NAME", help="The worksheet of a workbook."),
+)
+labels = together(
+    click.option("--cell-type", metavar="COLUMN", help="The cells' column of types.  [default: cell_type]"),
+    click.option("--donor", metavar="COLUMN", help="The cells' column of donors."),
+    click.option("--condition", metavar="COLUMN", help="The cells' column of conditions."),
+)
+fitting = together(
+    named_values("--method-option", "NAME=VALUE", "A setting of the method, such as max_iter=50."),
+    click.option("--interval", type=float, help="Add bounds of this coverage, such as 0.9."),
+    modality,
+    click.option("--layer", metavar="NAME", help="The layer of an h5ad that holds the bulk's values."),
+    click.option("--scale", metavar="NAME", help="linear, or the logarithm to undo, such as log2 or log2p1."),
+    click.option("--samples", type=INPUT, help="A sample sheet."),
+    table,
+    click.option("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),
+    outputs("The result: .h5ad with everything, or .csv or .tsv with the proportions."),
+    plot,
+    click.option("--groupby", metavar="COLUMN", help="Group the figure's samples by this annotation."),
+    seed,
+)

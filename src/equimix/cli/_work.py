@@ -1,0 +1,204 @@
+"""What each subcommand does: check the outputs, read, call one function, write."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import anndata as ad
+import click
+import numpy as np
+import pandas as pd
+
+from .. import io, pl, pp, sim, tl
+from .._messages import InputError, listing, require_choice
+from .._store import result_keys, storable_table
+from ..io._anndata import is_anndata, read_anndata
+from ..io._reference import open_source
+from ..methods.base import Method, find_method
+from ..reference import Reference
+from . import _files as files
+from ._demo import demo
+from ._files import FIGURES, H5AD, TABLES
+
+__all__ = ["benchmark", "deconvolve", "demo", "evaluate", "iecp", "reference", "simulate"]
+
+_TABLE_OPTIONS = ("genes_in", "decimal", "sheet")
+_AS_JSON = {"True": "true", "False": "false", "None": "null"}
+_LABEL_OPTIONS = ("cell_type", "donor", "condition")
+
+
+def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these options, and return those that were given."""
+    return _given({name: options.pop(name) for name in names})
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in options.items()
+        if value is not None and not (isinstance(value, dict) and not value)
+    }
+
+
+def iecp(*, equilibrate: str, **options: Any) -> None:
+    """Run :func:`equimix.tl.iecp`."""
+    rule: Any = {"yes": True, "no": False}.get(equilibrate, equilibrate)
+    _fit(lambda adata, **settings: tl.iecp(adata, equilibrate=rule, **settings), **options)
+
+
+def deconvolve(*, reference: Path, reference_layer: str | None, **options: Any) -> None:
+    """Run :func:`equimix.tl.deconvolve`."""
+    building = _take(options, *_LABEL_OPTIONS, "cell_size")
+
+    def run(adata: ad.AnnData, **settings: Any) -> None:
+        try:
+            built = io.read_reference(reference, layer=reference_layer, **building)
+        except InputError as error:  # this command's options of those names are for the bulk
+            message = str(error).replace("`layer=", "`reference_layer=")
+            for name in (*_TABLE_OPTIONS, "scale"):
+                message = message.replace(f"`{name}=", f"`equimix reference --{name.replace('_', '-')}=")
+            raise InputError(message) from error
+        tl.deconvolve(adata, built, **settings)
+
+    _fit(run, also_read=[reference], **options)
+
+
+def _fit(
+    run: Callable[..., object],
+    *,
+    bulk: Sequence[Path],
+    outputs: Sequence[Path],
+    plot: Path | None,
+    groupby: str | None,
+    method: str,
+    method_option: dict[str, str],
+    also_read: Sequence[Path] = (),
+    **options: Any,
+) -> None:
+    # An h5ad may be written over the h5ad that it came from, because it keeps all of it.
+    inputs = [*(path for path in bulk if not files.is_h5ad(path)), *also_read, options["samples"]]
+    files.check_outputs([*((path, H5AD + TABLES) for path in outputs), (plot, FIGURES)], inputs)
+    configured = _configure(method, method_option)
+    adata = io.read_bulk(bulk, **_take(options, "samples", "strand", *_TABLE_OPTIONS))
+    if groupby is not None:
+        if plot is None:
+            raise InputError("--groupby is for the figure. Add --plot, or leave it out.")
+        from ..pl._style import groups_of
+
+        groups_of(adata, groupby)
+    run(adata, method=configured, **options)
+    key = options["key_added"]
+    table = files.table_writer(files.proportions_table(adata, key))
+    writers = {path: files.h5ad_writer(adata) if files.is_h5ad(path) else table for path in outputs}
+    files.write_all(writers, plot, lambda: pl.summary(adata, key, groupby=groupby))
+
+
+def _configure(name: str, settings: dict[str, str]) -> Method:
+    method: Any = find_method(name, Method)
+    defaults, values = method.options(), {}
+    for setting, text in settings.items():
+        require_choice(setting, defaults, f"setting of {method.name}")
+        try:
+            values[setting] = text if isinstance(defaults[setting], str) else json.loads(_AS_JSON.get(text, text))
+        except json.JSONDecodeError:
+            if isinstance(defaults[setting], int | float):
+                raise InputError(
+                    f"The setting {setting} takes a value like {defaults[setting]}, not {text!r}."
+                ) from None
+            values[setting] = text
+    return replace(method, **values) if values else method
+
+
+@contextmanager
+def _unfinished(path: Path, options: dict[str, Any]) -> Iterator[ad.AnnData | pd.DataFrame]:
+    with open_source(path, **_take(options, *_TABLE_OPTIONS)) as source:
+        if isinstance(source, Reference):
+            raise InputError(f"{path} is a finished reference. Give the single cells or the table that it came from.")
+        yield source
+
+
+def reference(*, source: Path, outputs: Sequence[Path], plot: Path | None, **options: Any) -> None:
+    """Run :func:`equimix.pp.reference`."""
+    files.check_outputs([*((path, H5AD) for path in outputs), (plot, FIGURES)], [source])
+    with _unfinished(source, options) as cells:
+        built = pp.reference(cells, **_given(options))
+    files.write_all(dict.fromkeys(outputs, built.write), plot, lambda: pl.reference(built))
+    click.echo(repr(built))
+
+
+def simulate(*, source: Path, outputs: Sequence[Path], truth: Path | None, by: Sequence[str], **options: Any) -> None:
+    """Run :func:`equimix.sim.mixtures`, or :func:`equimix.sim.pseudobulk`."""
+    files.check_outputs([*((path, H5AD + TABLES) for path in outputs), (truth, TABLES)], [source])
+    if truth is None and not any(map(files.is_h5ad, outputs)):
+        raise InputError("A table of samples cannot hold their true shares. Add --truth, or write an .h5ad.")
+    with _unfinished(source, options) as cells:
+        if by:
+            summing = _take(options, "cell_type", "layer")
+            if unused := [f"--{name.replace('_', '-')}" for name in _given(options) if name != "rng"]:
+                raise InputError(f"--by sums all cells of each group, so it cannot go with {listing(unused)}.")
+            adata = sim.pseudobulk(cells, by=list(by), **summing)
+        else:
+            adata = sim.mixtures(cells, **_given(options))
+    writers = {path: files.h5ad_writer(adata) if files.is_h5ad(path) else files.bulk_writer(adata) for path in outputs}
+    if truth is not None:
+        writers[truth] = files.table_writer(files.proportions_table(adata, "truth"))
+    files.write_all(writers)
+
+
+def _read_truth(path: Path | None) -> str | pd.DataFrame:
+    if path is None:
+        return "truth"
+    if not is_anndata(path):
+        return files.read_proportions(path)
+    simulated = read_anndata(path)
+    if "truth" not in simulated.obsm:
+        raise InputError(f"{path} holds no true shares. Give a simulation, or a samples x types table.")
+    return simulated.obsm["truth"]
+
+
+def evaluate(
+    *, result: Path, truth: Path | None, key: Sequence[str], outputs: Sequence[Path], plot: Path | None, **options: Any
+) -> None:
+    """Run :func:`equimix.tl.evaluate`."""
+    files.check_outputs([*((path, TABLES) for path in outputs), (plot, FIGURES)], [result, truth])
+    if is_anndata(result):
+        adata = read_anndata(result)
+    else:
+        estimate = files.read_proportions(result)
+        if not np.isfinite(estimate.to_numpy()).all() or estimate.to_numpy().max() > 1 + 1e-6:
+            raise InputError(f"{result} must hold an estimate from 0 to 1 for every sample and type.")
+        key = key or ["estimate"]
+        tables = {"estimate": storable_table(estimate.to_numpy(), estimate.index, estimate.columns)}
+        adata = ad.AnnData(obs=estimate[[]], obsm=tables)
+    keys, known = list(key or result_keys(adata)), _read_truth(truth)
+    if plot is not None and len(keys) > 1:
+        raise InputError(f"The figure shows one result, and there are several ({listing(keys)}). Choose with --key.")
+    scores = tl.evaluate(adata, keys, truth=known, **options)
+    writers = dict.fromkeys(outputs, files.table_writer(scores))
+    files.write_all(writers, plot, lambda: pl.accuracy(adata, keys[0], truth=known, merge=options["merge"]))
+    if not outputs:
+        files.show(scores)
+
+
+def benchmark(
+    *, cells: Path, bulk: Path | None, truth: Path | None, outputs: Sequence[Path], plot: Path | None, **options: Any
+) -> None:
+    """Run :func:`equimix.tl.benchmark`."""
+    files.check_outputs([*((path, TABLES) for path in outputs), (plot, FIGURES)], [cells, bulk, truth])
+    if bulk is not None:
+        options |= {"bulk": io.read_bulk(bulk), "truth": truth and _read_truth(truth)}
+    elif truth is not None:
+        raise InputError("--truth is for real samples. Add --bulk, or leave it out.")
+    with open_source(cells) as source:
+        table = tl.benchmark(source, **_given(options))
+    files.write_all(dict.fromkeys(outputs, files.table_writer(table)), plot, lambda: pl.benchmark(table))
+    files.show(
+        table.groupby(["method", "matching"], observed=True, sort=False)[["rmse", "r", "ccc"]].median().reset_index()
+    )
+    if table["estimate"].isna().all():
+        raise InputError(f"Every fit failed, the first with: {table['failure'].iloc[0]}")

@@ -1,0 +1,149 @@
+"""Results against the truth, and against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .. import _metrics
+from .._messages import InputError, listing, warn
+from .._store import Result, read_result, result_keys
+from .._truth import pair_with_truth, read_truth
+from . import _style as style
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def accuracy(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    truth: str | pd.DataFrame = "truth",
+    merge: Mapping[str, str] | None = None,
+) -> Figure:
+    """Draw the estimate against the truth, and each type's error beside that of equal shares.
+
+    Parameters
+    ----------
+    adata
+        Samples that hold a result.
+    key
+        Which result; it may be left out if there is only one.
+    truth, merge
+        As in :func:`equimix.tl.evaluate`.
+
+    Returns
+    -------
+    A figure of two panels.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> cells = em.datasets.cohort()
+    >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
+    >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", method="nnls")
+    >>> len(em.pl.accuracy(bulk).axes)
+    2
+    """
+    result, known = read_result(adata, key), read_truth(adata, truth)
+    names = known.columns.tolist()
+    figure, (left, right) = style.panels(2, 4.4 + style.text_width(names) / 2, max(4.2, 1 + 0.17 * len(names)))
+    estimate, colors = against_truth(left, result, known, merge)
+    errors = _metrics.by_column(known.to_numpy(), estimate.to_numpy())["rmse"]
+    equal = np.full(
+        known.shape, 1 / max(len(names), len({(merge or {}).get(name, name) for name in result.cell_types}))
+    )
+    right.barh(range(len(names)), errors, color=list(colors.values()))
+    baseline = _metrics.by_column(known.to_numpy(), equal)["rmse"]
+    right.vlines(baseline, np.arange(len(names)) - 0.4, np.arange(len(names)) + 0.4, color="black")
+    style.label_y(right, names)
+    right.set(xlabel="RMSE", title="Error by type (lines: equal shares)")
+    return figure
+
+
+def against_truth(
+    ax: Axes,
+    result: Result,
+    known: pd.DataFrame,
+    merge: Mapping[str, str] | None = None,
+    colors: Mapping[str, str] | None = None,
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Draw the scatter. Return the estimate under the truth's names, and their colours: by default their partners'."""
+    estimate, partners = pair_with_truth(known, result, merge)
+    by_partner = style.type_colors(result)
+    paired = {name: by_partner[other] for name, other in zip(known, partners, strict=True) if other in by_partner}
+    colors = style.colors_of(known.columns.tolist(), colors or paired)
+    if result.bounds is not None and not merge and known.size <= 600:
+        for name, other in zip(known, partners, strict=True):
+            if other:
+                lower, upper = (bound[:, result.cell_types.index(other)] for bound in result.bounds)
+                ax.vlines(known[name], lower, upper, color=colors[name], linewidth=0.7, alpha=0.4)
+    _scatter(ax, known, estimate, colors)
+    ax.set(xlabel="Truth", ylabel=f"Estimated {style.share_label(result)[0].lower()}{style.share_label(result)[1:]}")
+    return estimate, colors
+
+
+def _scatter(ax: Axes, across: pd.DataFrame, up: pd.DataFrame, colors: Mapping[str, str]) -> None:
+    step = -(-across.size // 50_000)  # more points than that add time and nothing to see
+    for name, color in colors.items():
+        ax.plot(across[name].to_numpy()[::step], up[name].to_numpy()[::step], color=color, **style.dots(across.size))
+    limit = 1.04 * max(across.max(axis=None), up.max(axis=None))  # type: ignore[call-overload]
+    ax.axline((0, 0), slope=1, color=style.FAINT, linewidth=1, zorder=0)
+    scores = _metrics.overall(across.to_numpy(), up.to_numpy())
+    correlation = f", mean r {scores['r']:.3f}" if np.isfinite(scores["r"]) else ""
+    ax.set(xlim=(-0.02 * limit, limit), ylim=(-0.02 * limit, limit), title=f"RMSE {scores['rmse']:.3f}{correlation}")
+
+
+def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
+    """Draw how far several results agree. A type on which methods agree is the safer one to report.
+
+    Each result is compared with the first. Types pair as in :func:`equimix.tl.evaluate`, so a result of
+    :func:`equimix.tl.iecp` can be among them.
+
+    Parameters
+    ----------
+    adata
+        Samples that hold at least two results.
+    keys
+        Which results; by default all.
+
+    Returns
+    -------
+    A figure with a scatter plot for each comparison, and a heatmap of each type's correlation over samples.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> cells = em.datasets.cohort()
+    >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
+    >>> for method in ["nnls", "music"]:
+    ...     em.tl.deconvolve(bulk, cells, cell_type="cell_type", donor="donor", method=method, key_added=method)
+    >>> figure = em.pl.agreement(bulk)
+    """
+    if keys is None:  # named types first, so that unnamed components are paired with them
+        keys = sorted(result_keys(adata), key=lambda key: adata.uns.get(key, {}).get("function", key) == "iecp")
+    if isinstance(keys, str) or len(keys) < 2:
+        raise InputError("Agreement needs two results. Run another method with its own `key_added`.")
+    first, *others = results = [read_result(adata, key) for key in keys]
+    if len({result.unit for result in results} - {None}) > 1:
+        in_rna = [key for key, result in zip(keys, results, strict=True) if result.unit == "rna"]
+        warn(f"{listing(in_rna)} are shares of RNA and the others shares of cells, so they differ by cell size too.")
+    base, colors = pd.DataFrame(first.proportions, columns=first.cell_types), style.type_colors(first)
+    figure, axes = style.panels(len(keys), 4 + style.text_width(colors) / 2, max(3.8, 1 + 0.17 * len(colors)))
+    correlations = {}
+    for ax, key, result in zip(axes, keys[1:], others, strict=False):
+        estimate = pair_with_truth(base, replace(result, function="iecp") if first.function == "iecp" else result)[0]
+        _scatter(ax, base, estimate, colors)
+        ax.set(xlabel=style.literal(keys[0]), ylabel=style.literal(key))
+        correlations[key] = _metrics.by_column(base.to_numpy(), estimate.to_numpy())["r"]
+    table = pd.DataFrame(correlations, index=first.cell_types)
+    style.heatmap(axes[-1], table, f"r with {style.literal(keys[0])}", limits=(-1, 1), cmap="RdBu")
+    style.mark_rows(axes[-1], colors)
+    return figure

@@ -1,0 +1,191 @@
+"""What all plots share: colours, text shown as typed, legends and empty panels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import is_color_like, to_hex
+from matplotlib.patches import Patch
+
+from .._messages import InputError, require_choice
+from .._store import Result
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+INK = "#333333"
+FAINT = "#c4c4c4"
+ALERT = "#d62728"
+#: Above this many points a vector file would be slow to write and to open.
+MANY_POINTS = 2000
+
+# Unlike the types' colours, since one figure can show both.
+_GROUP_COLORS = ("#24407a", "#e6a800", "#00897b", "#a3195b", "#6d6d6d", "#5cb8e6")
+_MAX_GROUPS = 60
+_LEGEND_ROWS = 20
+
+
+def _palette() -> list[str]:
+    """Strong hues, then their light versions, then other shades; no grey, which is for the background."""
+    pairs, shades = ([to_hex(colormaps[name](place)) for place in range(20)] for name in ("tab20", "tab20b"))
+    del pairs[14:16]
+    return (
+        pairs[::2]
+        + pairs[1::2]
+        + [shades[hue + shade] for shade in (0, 3, 1, 2) for hue in range(0, 20, 4)]
+        + ["#00441b", "#ffe119"]
+    )
+
+
+def colors_of(names: Sequence[str], given: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Each name's own colour or, failing that, the next one of the palette that no other has."""
+    own = {name: to_hex(color) for name, color in (given or {}).items() if name in names and is_color_like(color)}
+    spare = cycle([color for color in _palette() if color not in own.values()] or _palette())
+    return {name: own.get(name) or next(spare) for name in names}
+
+
+def type_colors(result: Result) -> dict[str, str]:
+    """The colours of a result's types."""
+    return colors_of(result.cell_types, result.colors)
+
+
+def share_label(result: Result) -> str:
+    """What the proportions are shares of."""
+    return {"cells": "Share of cells", "rna": "Share of RNA"}.get(result.unit or "", "Proportion")
+
+
+def literal(name: object, most: int = 60) -> str:
+    """A user's name as matplotlib must be given it to show it as typed, with the middle of a very long one cut out."""
+    text = str(name)
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+    return text.replace("$", r"\$")
+
+
+def panel(ax: Axes | None, width: float, height: float) -> Axes:
+    """The user's axes, or those of a new figure of this size in inches."""
+    if ax is None:
+        ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(visible=False)
+    return ax
+
+
+def panels(count: int, width: float, height: float, *, per_row: int = 3) -> tuple[Figure, list[Axes]]:
+    """A new figure of panels that each have this size."""
+    n_columns, n_rows = min(count, per_row), -(-count // per_row)
+    figure = plt.figure(figsize=(width * n_columns, height * n_rows), layout="constrained")
+    return figure, [panel(figure.add_subplot(n_rows, n_columns, place + 1), 0, 0) for place in range(count)]
+
+
+def legend(ax: Axes, entries: Mapping[str, str | Artist], title: str | None = None, *, reverse: bool = False) -> None:
+    """A legend right of the axes, from names and their colours or symbols."""
+    items = list(entries.items())[:: -1 if reverse else 1]
+    handles = [Patch(color=entry) if isinstance(entry, str) else entry for _, entry in items]
+    drawn = ax.legend(
+        handles,
+        ["-"] * len(items),
+        title=title and literal(title),
+        loc="upper left",
+        bbox_to_anchor=(1.01, 1),
+        borderaxespad=0,
+        frameon=False,
+        fontsize="small",
+        handlelength=1,
+        labelspacing=0.3,
+        alignment="left",
+        ncols=-(-len(items) // _LEGEND_ROWS),
+    )
+    # Set afterwards, because matplotlib takes a leading underscore as a request to hide the entry.
+    for text, (name, _) in zip(drawn.get_texts(), items, strict=True):
+        text.set_text(literal(name))
+
+
+def text_width(names: Iterable[str]) -> float:
+    """The inches that the longest name takes."""
+    return 0.075 * min(60, max(map(len, names), default=0))
+
+
+def legend_width(names: Sequence[str]) -> float:
+    """The inches that a legend of these names takes."""
+    return -(-len(names) // _LEGEND_ROWS) * (0.5 + text_width(names))
+
+
+def label_x(ax: Axes, positions: Any, names: Iterable[object], *, fontsize: str | None = None) -> None:
+    """Names along the x axis: level if they are few and short, else slanted."""
+    labels = [literal(name, 40) for name in names]
+    is_level = len(labels) * (max(map(len, labels)) + 2) <= 45
+    slant: dict[str, Any] = {} if is_level else {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(positions, labels, fontsize=fontsize or ("small" if len(labels) > 12 else None), **slant)
+
+
+def label_y(ax: Axes, names: Sequence[object]) -> None:
+    """Names down the y axis, one at each whole number."""
+    ax.set_yticks(range(len(names)), [literal(name) for name in names], fontsize="small" if len(names) > 12 else None)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def mark_rows(ax: Axes, colors: Mapping[str, str]) -> None:
+    """Each type's colour beside its row of a heatmap."""
+    rows = np.arange(len(colors))
+    ax.vlines(np.full(len(rows), -0.5), rows - 0.5, rows + 0.5, list(colors.values()), linewidth=6, clip_on=False)
+    ax.tick_params(axis="y", pad=7)
+
+
+def dots(count: int) -> dict[str, Any]:
+    """How to draw this many points so that crowds stay legible."""
+    size, alpha = np.clip(300 / np.sqrt(count + 1), 2, 28), np.clip(30 / np.sqrt(count + 1), 0.15, 0.85)
+    return {
+        "markersize": np.sqrt(size),
+        "alpha": alpha,
+        "rasterized": count > MANY_POINTS,
+        "markeredgewidth": 0,
+        "linestyle": "",
+        "marker": "o",
+    }
+
+
+def heatmap(ax: Axes, table: pd.DataFrame, label: str | None, *, limits: tuple[float, float], cmap: str) -> None:
+    """A table as colours, with its numbers where there is room, and a colour bar if it has a label."""
+    values = table.to_numpy(dtype=np.float64)
+    shades = colormaps[cmap].with_extremes(bad="#eeeeee")
+    image = ax.imshow(values, cmap=shades, vmin=limits[0], vmax=limits[1], aspect="auto", interpolation="nearest")
+    label_x(ax, range(table.shape[1]), table.columns)
+    label_y(ax, table.index.tolist())
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    if table.shape[1] <= 12 and table.size <= 240:
+        for row, column in np.argwhere(np.isfinite(values)):
+            is_dark = np.dot(image.to_rgba(values[row, column])[:3], (0.3, 0.6, 0.1)) < 0.5
+            style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "x-small", "in_layout": False}
+            ax.text(column, row, f"{values[row, column]:z.2f}", color="white" if is_dark else "black", **style)
+    if label is not None:
+        ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
+
+
+def groups_of(adata: AnnData, groupby: str | None) -> tuple[np.ndarray, dict[str, str]]:
+    """Each sample's group as a number, and the groups' names and colours. Samples without a value form a last group."""
+    if groupby is None:
+        return np.zeros(adata.n_obs, dtype=np.intp), {"": INK}
+    require_choice(groupby, adata.obs.columns, "`obs` column")
+    column = pd.Categorical(adata.obs[groupby])
+    given = dict(zip(map(str, column.categories), adata.uns.get(f"{groupby}_colors", ()), strict=False))
+    column = column.remove_unused_categories()
+    names = [str(name) for name in column.categories]
+    if len(names) > _MAX_GROUPS:
+        raise InputError(
+            f"{groupby!r} has {len(names):,} different values, and at most {_MAX_GROUPS} groups can be drawn. "
+            "Bin them, for example with `pandas.qcut`."
+        )
+    given = dict(zip(names, _GROUP_COLORS, strict=False)) | given
+    gaps = {"(missing)": FAINT} if column.isna().any() else {}
+    return np.where(column.isna(), len(names), column.codes), colors_of(names, given) | gaps
