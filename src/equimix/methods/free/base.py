@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,11 +21,18 @@ class FreeProblem:
     x: Floats
     n_types: int
     modality: Modality = "expression"
-    #: Genes x known types, on the scale of ``x``. They come first in the fit and count towards ``n_types``.
+    #: Genes x known types, on the scale of ``x``, NaN where unknown. They come first and count towards ``n_types``.
     known_profiles: Floats | None = None
     #: How many draws to return in ``FreeFit.draws``, if the method ``has_draws``.
     n_draws: int = 0
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    def on_genes(self, genes: Ints | None) -> FreeProblem:
+        """The same problem on these columns; ``None`` stands for all."""
+        if genes is None:
+            return self
+        known = None if self.known_profiles is None else self.known_profiles[genes]
+        return replace(self, x=self.x.take(genes, axis=1), known_profiles=known)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +43,7 @@ class FreeFit:
     proportions: Floats
     #: Genes x types, if the method estimates them.
     profiles: Floats | None = None
-    #: Draws x samples x types: other proportions that the data would support, for intervals.
+    #: Draws x samples x types: other shares of the signal that the data would support, for intervals.
     draws: Floats | None = None
     #: Stored under ``uns[key]``. Refer to types by position.
     details: dict[str, Any] = field(default_factory=dict)
@@ -48,6 +55,8 @@ class FreeMethod(Method, ABC):
     #: Rescaling samples only rescales the fit's columns, so the rounds of equilibration need no refit.
     scale_free: ClassVar[bool] = False
     has_draws: ClassVar[bool] = False
+    #: The types come in a canonical order already, which the details refer to.
+    ordered: ClassVar[bool] = False
     takes_known_profiles: ClassVar[bool] = False
 
     @abstractmethod

@@ -1,0 +1,152 @@
+"""The IECP loop: fit, find the consistently expressed genes (CEGs), equilibrate the samples on them, and repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..._messages import InputError, progress, require_choice, require_count, warn
+from ..._types import Bools, Floats
+from .anchors import Anchors, find_anchors
+from .base import FreeMethod, FreeProblem
+from .rounds import Round, Selector, fit_profiles, fit_round, judge
+from .selection import moments
+
+# The total of fewer genes follows their own noise.
+_LEAST_CEGS = 5
+
+
+@dataclass(frozen=True)
+class PublishedRule:
+    """The settings of the paper's equilibration."""
+
+    threshold: float = 0.98
+    max_rounds: int = 20
+    burn_in: int = 0
+    choose: Literal["ceg", "error"] = "ceg"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.threshold, float | np.floating) and 0 < self.threshold < 1):
+            raise InputError(f"`threshold` is a cosine between 0 and 1, such as 0.98, not {self.threshold!r}.")
+        require_count(self.burn_in, "burn_in", least=0)
+        require_count(self.max_rounds, "max_rounds", least=self.burn_in + 1)
+        require_choice(self.choose, ("ceg", "error"), "`choose`")
+
+
+class Record(NamedTuple):
+    """A round's line in the history."""
+
+    n_ceg: int
+    error: float
+
+    @classmethod
+    def of(cls, state: Round, rule: PublishedRule) -> Record:
+        return cls(int(np.count_nonzero(state.score > rule.threshold)), state.error)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The chosen round, its number, every round's record, and why the loop ended."""
+
+    state: Round
+    number: int
+    history: list[Record]
+    stop: str
+
+
+def run_loop(
+    method: FreeMethod, problem: FreeProblem, select: Selector, equilibrate: bool | str, rule: PublishedRule
+) -> Outcome:
+    """Fit without equilibration (``False``), with our rule (``True``) or with the paper's (``"published"``)."""
+    first = fit_round(method, problem, select)
+    if equilibrate == "published":
+        return _choose_round(method, problem, select, first, rule)
+    history = [Record.of(first, rule)]
+    # Every cell holds the same amount of DNA, so beta values mix in shares of cells already.
+    if not equilibrate or problem.modality == "methylation":
+        return Outcome(first, 0, history, "not equilibrated")
+    anchors = anchors_of(first)
+    state = replace(first.reweighted(first.totals / anchors.sizes), anchors=anchors.ceg)
+    return Outcome(state, 1, [*history, Record.of(state, rule)], "one step")
+
+
+def anchors_of(state: Round) -> Anchors:
+    """Our rule's cell sizes, which apply to the round's shares of RNA."""
+    rna = state.reweighted(state.totals)
+    return find_anchors(rna.proportions, rna.profiles)
+
+
+def published_rounds(
+    method: FreeMethod, problem: FreeProblem, select: Selector, first: Round, threshold: float
+) -> Iterator[Round]:
+    """Rounds 1, 2, ... of the paper's rule, for as long as there are CEGs to equilibrate on."""
+    state = first
+    while (scale := _scale_factors(problem.x, ceg := state.score > threshold)) is not None:
+        if method.scale_free:
+            # Rescaling samples cannot move this fit, so give the types equal CEG totals instead.
+            totals = first.profiles[ceg].sum(axis=0)
+            state = first.reweighted(np.where(totals > 0, totals, totals.mean()))
+        else:
+            if problem.modality == "methylation":
+                scale = scale * max(1, (np.nanmax(problem.x, axis=1) / scale).max())
+            state = fit_round(method, _with_known_equilibrated(problem, ceg, scale), select, scale)
+        yield replace(state, anchors=ceg)
+
+
+def _choose_round(
+    method: FreeMethod, problem: FreeProblem, select: Selector, first: Round, rule: PublishedRule
+) -> Outcome:
+    def merit(record: Record) -> float:
+        return record.n_ceg if rule.choose == "ceg" else -record.error
+
+    best, chosen, history, stop = first, 0, [Record.of(first, rule)], "too few CEGs"
+    # A round is a function of the CEG set before it. One from the burn-in may recur, to make a round that counts.
+    used: list[bytes] = []
+    rounds = published_rounds(method, problem, select, first, rule.threshold)
+    for number, state in enumerate(progress(rounds, "Equilibrating", rule.max_rounds), start=1):
+        history.append(Record.of(state, rule))
+        if number <= rule.burn_in:
+            continue
+        if chosen == 0 or merit(history[-1]) > merit(history[chosen]):
+            best, chosen = state, number
+        used.append(np.packbits(state.anchors).tobytes())
+        if (found := np.packbits(state.score > rule.threshold).tobytes()) in used:
+            stop = "fixed point" if found == used[-1] else "cycle"
+            break
+        if number == rule.max_rounds:
+            stop = "round limit"
+            break
+    if chosen == 0:
+        warn(
+            f"Too few genes are consistently expressed to equilibrate on ({history[-1].n_ceg} score above "
+            f"{rule.threshold}), so the result is the back end's alone. Lower `threshold`, or use `equilibrate=True`."
+        )
+    elif problem.modality == "methylation":  # profiles of rescaled samples are not beta values
+        profiles = fit_profiles(problem, best.proportions)
+        quality = judge(problem.x, best.proportions, profiles, problem.modality)
+        best = replace(best, profiles=profiles, quality=quality)
+    return Outcome(best, chosen, history, stop)
+
+
+def _scale_factors(x: Floats, ceg: Bools) -> Floats | None:
+    """Each sample's CEG total over the mean total, or ``None`` if the CEGs do not give every sample one."""
+    if np.count_nonzero(ceg) < _LEAST_CEGS:
+        return None
+    totals = x @ ceg.astype(np.float64)
+    if np.isnan(totals).any():
+        values = x[:, ceg]
+        totals = np.nansum(values, axis=1) / np.maximum(~np.isnan(values) @ moments(values)[0], np.finfo(float).tiny)
+    return totals / totals.mean() if totals.all() else None
+
+
+def _with_known_equilibrated(problem: FreeProblem, ceg: Bools, scale: Floats) -> FreeProblem:
+    """A known profile is a pure sample, so it gets the samples' CEG total too."""
+    known = problem.known_profiles
+    if known is None or problem.modality == "methylation":
+        return problem
+    shared = ceg & ~np.isnan(known).any(axis=1)
+    totals, wanted = known[shared].sum(axis=0), (problem.x @ shared.astype(np.float64) / scale).mean()
+    return replace(problem, known_profiles=known * wanted / totals) if totals.all() else problem

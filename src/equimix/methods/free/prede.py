@@ -1,0 +1,107 @@
+"""PREDE (Qin et al. 2020)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+
+from ..._messages import InputError, progress, require_count
+from ..._types import Floats, Ints, Modality
+from .alternating import alternate, cluster_start, profile_constraint
+from .base import FreeFit, FreeMethod, FreeProblem
+from .selection import moments, top
+
+# The tolerance refers to data whose largest value is this.
+_LARGEST = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prede(FreeMethod):
+    """Alternating least squares to convergence, with any known profiles held fixed (Qin et al. 2020).
+
+    Parameters
+    ----------
+    max_iter
+        The most iterations.
+    tol
+        Stop once the residual sum of squares moves by less than this, on data scaled to a maximum of 100.
+    n_genes
+        Fit this many genes, those of greatest ``sd / (mean + max(x))``; ``None`` fits all.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 20, cell_type="cell_type")
+    >>> em.tl.iecp(bulk, 5, method=em.methods.Prede(max_iter=50))
+    >>> bulk.obsm["iecp"].shape
+    (20, 5)
+    """
+
+    max_iter: int = 500
+    tol: float = 1e-10
+    n_genes: int | None = 1000
+
+    modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
+    takes_known_profiles: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        require_count(self.max_iter, "max_iter")
+        if self.n_genes is not None:
+            require_count(self.n_genes, "n_genes")
+        if not self.tol >= 0:
+            raise InputError(f"`tol` must be zero or more, not {self.tol!r}.")
+
+    def select_genes(self, x: Floats) -> Ints | None:
+        if self.n_genes is None or self.n_genes >= x.shape[1]:
+            return None
+        means, variances = moments(x)
+        return top(np.sqrt(variances) / (means + np.nanmax(x)), self.n_genes)
+
+    def fit(self, problem: FreeProblem) -> FreeFit:
+        covered = _covered(problem)
+        proportions, profiles, _, n_iter = self._factorise(problem.on_genes(covered))
+        return FreeFit(proportions, profiles if covered is None else None, details={"n_iter": n_iter})
+
+    def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
+        problem = problem.on_genes(_covered(problem))
+        problem = problem.on_genes(self.select_genes(problem.x))
+        quick = replace(self, max_iter=100, tol=1e-4)
+        misfits = [
+            quick._factorise(replace(problem, n_types=n_types))[2]
+            for n_types in progress(candidates, "Trying numbers of types")
+        ]
+        n_fixed = 0 if problem.known_profiles is None else problem.known_profiles.size
+        n_parameters = np.array(candidates) * sum(problem.x.shape) - n_fixed
+        return {"aic": corrected_aic(np.array(misfits), np.count_nonzero(~np.isnan(problem.x)), n_parameters)}
+
+    def _factorise(self, problem: FreeProblem) -> tuple[Floats, Floats, float, int]:
+        """Proportions, profiles, the residual sum of squares and the number of iterations."""
+        x, known = problem.x, problem.known_profiles
+        n_unknown = problem.n_types - (0 if known is None else known.shape[1])
+        start = cluster_start(x, n_unknown, "ward") if n_unknown else np.empty((x.shape[1], 0))
+        steps = alternate(x, start, "simplex", profile_constraint(problem.modality), known)
+        tolerance, gaps = self.tol * (np.nanmax(x) / _LARGEST) ** 2, np.flatnonzero(np.isnan(x))
+        misfits = [0.0]
+        for proportions, profiles in progress(islice(steps, self.max_iter), "PREDE", self.max_iter):
+            residuals = (proportions @ profiles.T - x).ravel()
+            residuals[gaps] = 0
+            misfits.append(residuals @ residuals)
+            if n_unknown == 0 or abs(misfits[-1] - misfits[-2]) < tolerance:
+                break
+        return proportions, profiles, misfits[-1], len(misfits) - 1
+
+
+def corrected_aic(misfits: Floats, n_values: int, n_parameters: Ints) -> Floats:
+    """AIC for equal noise in all values, corrected for their number; infinite where parameters outnumber them."""
+    spare = n_values - n_parameters - 1
+    correction = np.where(spare > 0, 2 * n_parameters * (n_parameters + 1) / np.maximum(spare, 1), np.inf)
+    return n_values * np.log(np.maximum(misfits / n_values, np.finfo(float).tiny)) + 2 * n_parameters + correction
+
+
+def _covered(problem: FreeProblem) -> Ints | None:
+    known = problem.known_profiles
+    return None if known is None or not np.isnan(known).any() else np.flatnonzero(~np.isnan(known).any(axis=1))

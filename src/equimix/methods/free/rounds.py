@@ -1,0 +1,155 @@
+"""One round of the IECP loop: a fit to rescaled samples, and how good it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from ..._matrix import closure, row_blocks
+from ..._messages import InputError, listing
+from ..._parallel import thread_map
+from ..._types import Bools, Floats, Ints, Modality
+from ...solvers import least_squares
+from .alternating import profile_constraint
+from .base import FreeFit, FreeMethod, FreeProblem
+
+Selector: TypeAlias = Callable[[Floats], Ints | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Quality:
+    """How well each sample is reconstructed. The sums of squares are on the samples' scale before equilibration."""
+
+    residual_squares: Floats
+    squares: Floats
+    #: The correlation of the sample with its reconstruction; for expression, of their square roots.
+    fit: Floats
+    #: The share of the sample's signal that lies above its reconstruction.
+    unexplained: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """``x / scale[:, None]`` is about ``proportions @ profiles.T``."""
+
+    scale: Floats
+    #: As the back end gave them: rows need not sum to 1.
+    proportions: Floats
+    #: All genes x types.
+    profiles: Floats
+    quality: Quality
+    fit: FreeFit
+    #: The genes that set ``scale``; ``None`` before equilibration.
+    anchors: Bools | None = None
+
+    @cached_property
+    def score(self) -> Floats:
+        return ceg_scores(self.profiles)
+
+    @property
+    def error(self) -> float:
+        """The norm of the residuals over that of the rescaled samples."""
+        weights = self.scale**-2
+        return float(np.sqrt(self.quality.residual_squares @ weights / (self.quality.squares @ weights)))
+
+    @cached_property
+    def totals(self) -> Floats:
+        """Each profile's total over the mean total: the RNA in a unit of its type. An empty type has 1."""
+        totals = self.profiles.sum(axis=0)
+        return np.where(totals > 0, totals / totals.mean(), 1)
+
+    def reweighted(self, weights: Floats) -> Round:
+        """The same reconstruction, with each type's amount multiplied by a weight and rows summing to 1."""
+        amounts = self.proportions * weights
+        scale = self.scale * amounts.sum(axis=1)
+        profiles = self.profiles * (scale.mean() / weights)
+        return replace(self, scale=scale / scale.mean(), proportions=closure(amounts), profiles=profiles)
+
+
+def ceg_scores(profiles: Floats) -> Floats:
+    """Each gene's cosine to equal expression in all types; zero for a silent gene."""
+    lengths = np.sqrt(profiles.shape[1] * np.einsum("gk,gk->g", profiles, profiles))
+    return np.divide(profiles @ np.ones(profiles.shape[1]), lengths, out=np.zeros(len(lengths)), where=lengths > 0)
+
+
+def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale: Floats | None = None) -> Round:
+    """Divide the samples by ``scale``, choose genes afresh and run the back end from a cold start."""
+    scaled, is_expression = problem, problem.modality == "expression"
+    if scale is not None:
+        scaled = replace(problem, x=problem.x / scale[:, None])
+    genes = _chosen_genes(scaled, select)
+    fit = method.fit(scaled.on_genes(genes))
+    if len(empty := np.flatnonzero(~(fit.proportions.sum(axis=1) > 0))):
+        raise InputError(
+            f"The method {method.name!r} found none of its types in the samples at positions {listing(empty)} "
+            "(counting from 0). Remove them if they are of another tissue, fit more genes, or use another method."
+        )
+    profiles = fit.profiles
+    if profiles is None or genes is not None:
+        profiles = fit_profiles(scaled, fit.proportions)
+    if not is_expression:
+        profiles = np.minimum(profiles, 1)
+    if scale is None:
+        scale = np.ones(len(problem.x))
+        if method.scale_free and is_expression:  # its shares say nothing of a sample's depth
+            scale = problem.x.sum(axis=1) / (fit.proportions @ profiles.sum(axis=0))
+    quality = judge(problem.x, fit.proportions * scale[:, None], profiles, problem.modality)
+    return Round(scale, fit.proportions, profiles, quality, fit)
+
+
+def fit_profiles(problem: FreeProblem, proportions: Floats) -> Floats:
+    """Every gene's profile by least squares. Known profiles stay as they are, in the genes that they cover."""
+    constraint, known = profile_constraint(problem.modality), problem.known_profiles
+    profiles = least_squares(proportions, problem.x.T, constraint)
+    if known is not None:
+        n_known, covered = known.shape[1], ~np.isnan(known).any(axis=1)
+        profiles[covered, :n_known] = known[covered]
+        if n_known < profiles.shape[1]:
+            rest = problem.x[:, covered] - proportions[:, :n_known] @ known[covered].T
+            profiles[covered, n_known:] = least_squares(proportions[:, n_known:], rest.T, constraint)
+    return profiles
+
+
+def judge(x: Floats, amounts: Floats, profiles: Floats, modality: Modality) -> Quality:
+    """Compare the samples with ``amounts @ profiles.T``, a block at a time."""
+    by_type = np.ascontiguousarray(profiles.T)
+
+    def measures(rows: slice) -> Floats:
+        values, fitted = x[rows], amounts[rows] @ by_type
+        counts = x.shape[1]
+        if modality == "methylation":
+            seen = ~np.isnan(values)
+            values, fitted, counts = np.where(seen, values, 0), fitted * seen, seen.sum(axis=1)
+        residuals = values - fitted
+        residual_squares, squares = np.vecdot(residuals, residuals), np.vecdot(values, values)
+        unexplained = np.maximum(residuals, 0, out=residuals).sum(axis=1) / values.sum(axis=1)
+        if modality == "expression":
+            values, fitted = np.sqrt(values, out=residuals), np.sqrt(fitted, out=fitted)
+        sums, fitted_sums = values.sum(axis=1), fitted.sum(axis=1)
+        covariance = np.vecdot(values, fitted) - sums * fitted_sums / counts
+        variances = (np.vecdot(values, values) - sums**2 / counts) * (
+            np.vecdot(fitted, fitted) - fitted_sums**2 / counts
+        )
+        fit = np.divide(covariance, np.sqrt(np.abs(variances)), out=np.zeros(len(values)), where=variances > 0)
+        return np.array([residual_squares, squares, np.clip(fit, -1, 1), unexplained])
+
+    blocks = row_blocks(*x.shape, 2**17)
+    return Quality(*np.hstack(list((thread_map if len(blocks) > 16 else map)(measures, blocks))))
+
+
+def _chosen_genes(problem: FreeProblem, select: Selector) -> Ints | None:
+    """A selector chooses among the genes that the known profiles cover."""
+    known = problem.known_profiles
+    if known is None or not np.isnan(known).any():
+        genes = select(problem.x)
+    else:
+        covered = np.flatnonzero(~np.isnan(known).any(axis=1))
+        genes = select(problem.x[:, covered])
+        genes = None if genes is None else covered[genes]
+    if genes is not None and len(genes) < problem.n_types:
+        raise InputError(f"{problem.n_types} cell types cannot be found from {len(genes)} genes. Select more genes.")
+    return genes

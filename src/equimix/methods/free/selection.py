@@ -1,0 +1,35 @@
+"""Rank genes for a fit."""
+
+import numpy as np
+
+from ..._matrix import row_blocks
+from ..._types import Floats, Ints
+
+
+def top(scores: Floats, count: int) -> Ints:
+    """Where the largest scores are, in falling order; of equal ones the first wins."""
+    candidates = np.arange(len(scores))
+    if count < len(scores):
+        candidates = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return candidates[np.argsort(-scores[candidates], kind="stable")[:count]]
+
+
+def moments(x: Floats) -> tuple[Floats, Floats]:
+    """Each gene's mean and variance over the samples that have it; zero where they are too few."""
+    means, variances = np.empty((2, x.shape[1]))
+    for block in row_blocks(x.shape[1], len(x), 2**17):
+        values = x[:, block]
+        gaps = np.isnan(values)
+        has_gaps = gaps.any()
+        counts = len(x) - gaps.sum(axis=0) if has_gaps else len(x)
+        means[block] = (np.where(gaps, 0, values) if has_gaps else values).sum(axis=0) / np.maximum(counts, 1)
+        offsets = values - means[block]
+        if has_gaps:
+            offsets[gaps] = 0
+        variances[block] = np.einsum("ng,ng->g", offsets, offsets) / np.maximum(counts - 1, 1)
+    return means, variances
+
+
+def most_variable(x: Floats, count: int | None) -> Ints | None:
+    """The genes of greatest variance, or ``None`` if that means all."""
+    return None if count is None or count >= x.shape[1] else np.sort(top(moments(x)[1], count))

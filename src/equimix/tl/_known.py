@@ -1,0 +1,105 @@
+"""What a user knows beforehand of a reference-free problem, checked and lined up with the samples."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import count, islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .. import pp
+from .._genes import match_genes, naming_advice
+from .._messages import InputError, listing
+from .._truth import read_truth
+from .._types import Bools, Floats, Modality
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from ..reference import Reference
+
+_LEAST_GENES = 20
+# Measured proportions are rounded, and leave out debris.
+_SUM_TOLERANCE = 0.05
+
+
+def component_names(number: int, taken: Collection[str] = ()) -> list[str]:
+    """Names for types that have none."""
+    return list(islice((name for place in count(1) if (name := f"component_{place}") not in taken), number))
+
+
+def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference) -> tuple[Reference, Floats]:
+    """The reference, and its profiles as ``adata``'s genes x types: NaN where it lacks a gene or the name repeats."""
+    from ..reference import Reference
+
+    if not isinstance(source, pd.DataFrame | Reference):
+        raise InputError(
+            f"Profiles must be a cell types x genes DataFrame or a Reference (see `pp.reference`), not "
+            f"{type(source).__name__}."
+        )
+    var, types = (source.T.iloc[:, :0], source.index) if isinstance(source, pd.DataFrame) else (source.var, ())
+    if len(types):  # names come before values: a transposed table would otherwise be reported as too many types
+        match_genes(adata.var, var, samples=adata.obs_names, cell_types=types)
+    reference = pp.reference(source) if isinstance(source, pd.DataFrame) else source
+    match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
+    summed = reference if match.reference_codes is None else reference._sum_genes(match.reference_codes)
+    profiles = match.to_bulk_columns(summed.profiles.to_numpy().T[match.reference_genes])
+    if match.bulk_codes is not None:
+        profiles[np.bincount(match.bulk_codes)[match.bulk_codes] > 1] = np.nan
+    return reference, profiles
+
+
+def read_known_profiles(
+    adata: AnnData, source: pd.DataFrame | Reference, mask: Bools, modality: Modality
+) -> tuple[list[str], Floats, dict[str, str]]:
+    """The known types' names, their profiles over the masked genes, and their colours."""
+    reference, profiles = profiles_on_genes(adata, source)
+    profiles = profiles[mask]
+    if modality == "methylation" and (reference.cells is not None or (profiles > 1).any()):
+        raise InputError(
+            "For methylation `known_profiles` must be a cell types x probes table of beta values (0 to 1)."
+        )
+    n_expressed = (profiles > 0).sum(axis=0)
+    if (short := n_expressed < min(_LEAST_GENES, len(profiles) / 4)).any():
+        raise InputError(
+            f"The known profiles of {listing(np.array(reference.cell_types)[short])} have values in only "
+            f"{n_expressed[short].max()} of the {len(profiles):,} genes. {naming_advice(adata.var, reference.var)}"
+        )
+    return reference.cell_types, profiles, reference.colors
+
+
+def on_scale_of(x: Floats, known: Floats, *, as_given: bool) -> Floats:
+    """Give each known expression profile the samples' mean total over the genes that it covers."""
+    covered = ~np.isnan(known).any(axis=1)
+    ratios = known[covered].sum(axis=0) / x.mean(axis=0)[covered].sum()
+    if not as_given:
+        return known / ratios
+    if ratios.min() < 0.05 or ratios.max() > 20:
+        raise InputError(
+            f"With `normalize=None` the known profiles must be on the samples' scale, but their totals are "
+            f"{ratios.min():.2g} to {ratios.max():.2g} times the samples'. Rescale them, or use `normalize='total'`."
+        )
+    return known
+
+
+def read_known_proportions(adata: AnnData, source: str | pd.DataFrame, n_types: int | str) -> pd.DataFrame:
+    """A row for every sample that sums to 1, in columns that determine the profiles."""
+    table = read_truth(adata, source)
+    if n_types not in ("auto", table.shape[1]):
+        raise InputError(f"`n_types` is {n_types}, but `known_proportions` has {table.shape[1]} types. Leave it out.")
+    if (gaps := table.isna().any(axis=1)).any():
+        raise InputError(f"`known_proportions` lacks values for {listing(table.index[gaps])}. Remove those samples.")
+    totals = table.sum(axis=1)
+    if (off := (totals - 1).abs() > _SUM_TOLERANCE).any():
+        raise InputError(
+            f"The known proportions of {listing(table.index[off])} do not sum to 1 (the first to "
+            f"{totals[off].iloc[0]:.2f}). Add a column for all other cells, or remove types that overlap."
+        )
+    if np.linalg.matrix_rank(table.to_numpy(), rtol=1e-6) < table.shape[1]:
+        raise InputError(
+            f"The {len(table)} samples' proportions do not determine {table.shape[1]} profiles: some types are absent, "
+            "or always in the same ratio. Merge those types, or add samples."
+        )
+    return table.div(totals, axis=0)
