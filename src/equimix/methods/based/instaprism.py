@@ -12,7 +12,6 @@ from ..._matrix import closure, indicator, row_blocks
 from ..._messages import InputError, listing, require_choice, require_count, warn
 from ..._parallel import thread_map
 from ..._types import Floats, Ints
-from ...reference._reference import as_names
 from .base import BasedFit, BasedMethod, BasedProblem
 from .common import sample_names
 
@@ -86,7 +85,7 @@ class InstaPrism(BasedMethod):
         return BasedFit(shares, None if sizes is None else sizes * fitted_share)
 
     def _updated_types(self, cell_types: list[str]) -> tuple[Ints, int | None]:
-        names = (cell_types if self.update else []) if isinstance(self.update, bool) else as_names(self.update)
+        names = (cell_types if self.update else []) if isinstance(self.update, bool) else np.ravel(self.update).tolist()
         names = names if self.malignant is None else [*names, self.malignant]
         for name in names:
             require_choice(name, cell_types, "cell type")
