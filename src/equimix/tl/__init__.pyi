@@ -5,5 +5,6 @@ from ._deconvolve import deconvolve as deconvolve
 from ._evaluate import evaluate as evaluate
 from ._iecp import iecp as iecp
 from ._markers import markers as markers
+from ._markers import profiles as profiles
 from ._name_types import name_types as name_types
 from ._separability import separability as separability

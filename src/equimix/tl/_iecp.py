@@ -191,7 +191,8 @@ def iecp(
     ends = None if interval is None else bounds(chosen, problem, select, state, interval)
     profiles, ceg = _for_all_genes(samples, mask, depth, problem, state, rule)
     history = pd.DataFrame(outcome.history).rename_axis("round").reset_index()
-    settings = {"n_types": count, "equilibrate": equilibrate, "modality": modality, "normalize": normalize}
+    settings = {"n_types": count, "n_known": len(names), "equilibrate": equilibrate, "modality": modality}
+    settings |= {"normalize": normalize}
     settings |= {"interval": interval, "select_genes": select_genes, "layer": layer, "scale": scale, "rng": rng}
     in_cells = modality == "methylation" or outcome.number > 0
     result = Result(

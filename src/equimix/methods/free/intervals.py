@@ -49,7 +49,7 @@ def _weights_between(before: Floats, after: Floats) -> Floats:
 
 def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, shares: Floats) -> Floats:
     """Draws of the shares of the signal, as far from ``shares`` on the arcsine scale as refits stray."""
-    rng, (n_samples, n_genes) = problem.rng, problem.x.shape
+    rng, n_samples = problem.rng, len(problem.x)
     centre, variance = np.arcsin(np.sqrt(shares)), np.zeros_like(shares)
 
     def half_of_the_genes(x: Floats) -> Ints:

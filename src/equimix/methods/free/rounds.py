@@ -88,9 +88,10 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
             f"The method {method.name!r} found none of its types in the samples at positions {listing(empty)} "
             "(counting from 0). Remove them if they are of another tissue, fit more genes, or use another method."
         )
-    profiles = fit.profiles
-    if profiles is None or genes is not None:
-        profiles = fit_profiles(scaled, fit.proportions)
+    if genes is not None:
+        in_subset = method.scale_free and is_expression
+        fit = _as_shares_of_all_genes(scaled.x, fit, genes) if in_subset else replace(fit, profiles=None)
+    profiles = fit_profiles(scaled, fit.proportions) if fit.profiles is None else fit.profiles
     if not is_expression:
         profiles = np.minimum(profiles, 1)
     if scale is None:
@@ -153,3 +154,12 @@ def _chosen_genes(problem: FreeProblem, select: Selector) -> Ints | None:
     if genes is not None and len(genes) < problem.n_types:
         raise InputError(f"{problem.n_types} cell types cannot be found from {len(genes)} genes. Select more genes.")
     return genes
+
+
+def _as_shares_of_all_genes(x: Floats, fit: FreeFit, genes: Ints) -> FreeFit:
+    """A type's share of the chosen genes' RNA is not its share of all RNA."""
+    profiles = least_squares(fit.proportions * x[:, genes].sum(axis=1, keepdims=True), x.T)
+    weights = np.maximum(profiles.sum(axis=0), 1e-12)
+    draws = None if fit.draws is None else closure(fit.draws * weights)
+    profiles *= x.sum() / len(x) / weights
+    return replace(fit, proportions=closure(fit.proportions * weights), profiles=profiles, draws=draws)

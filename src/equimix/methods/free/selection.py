@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..._matrix import row_blocks
-from ..._types import Floats, Ints
+from ..._messages import InputError
+from ..._types import Bools, Floats, Ints
 
 
 def top(scores: Floats, count: int) -> Ints:
@@ -33,3 +34,11 @@ def moments(x: Floats) -> tuple[Floats, Floats]:
 def most_variable(x: Floats, count: int | None) -> Ints | None:
     """The genes of greatest variance, or ``None`` if that means all."""
     return None if count is None or count >= x.shape[1] else np.sort(top(moments(x)[1], count))
+
+
+def between_quantiles(norms: Floats, quantiles: tuple[float, float]) -> Bools:
+    """The genes whose norm lies between two quantiles, inclusive, of those that are not zero."""
+    if np.shape(quantiles) != (2,) or not 0 <= quantiles[0] < quantiles[1] <= 1:
+        raise InputError(f"`norm_quantiles` must be a lower and a higher fraction, such as (0.05, 1), not {quantiles}.")
+    low, high = np.quantile(norms[norms > 0], quantiles) if (norms > 0).any() else (1, 0)
+    return (norms >= low) & (norms <= high)

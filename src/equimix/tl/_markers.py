@@ -1,0 +1,136 @@
+"""A result's profiles, and the genes that set each type apart."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .._matrix import closure
+from .._messages import InputError, listing, require_choice, require_count
+from .._store import Result, read_result
+from .._types import Floats
+from ..methods.free.selection import between_quantiles
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def markers(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    n_genes: int | None = 50,
+    n_top: int | None = None,
+    min_score: float = 0.5,
+    norm_quantiles: tuple[float, float] = (0.05, 1.0),
+) -> pd.DataFrame:
+    """Rank each type's marker genes by the cosine-based one-sample test (COT).
+
+    A gene belongs to the type that expresses it most, and scores 1 if no other type does. A methylation probe is a
+    marker of the type in which it alone is methylated, or it alone unmethylated.
+
+    Parameters
+    ----------
+    adata
+        Samples that hold a result.
+    key
+        Which result; it may be left out if there is only one.
+    n_genes
+        The most markers of a type; ``None`` is no limit.
+    n_top
+        First keep only this many of the best genes over all types.
+    min_score
+        The least cosine.
+    norm_quantiles
+        Consider the genes whose profiles' norm lies between these quantiles.
+
+    Returns
+    -------
+    A row a marker, by type and falling score: ``cell_type``, ``gene``, ``score``, ``rank`` within the type and
+    ``expression``, the type's profile value. Of equal scores the brighter gene comes first.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 30, cell_type="cell_type")
+    >>> em.tl.iecp(bulk, n_types=5)
+    >>> em.tl.markers(bulk, n_genes=3).shape
+    (15, 5)
+    """
+    for name, count in (("n_genes", n_genes), ("n_top", n_top)):
+        if count is not None:
+            require_count(count, name)
+    if not 0 <= min_score <= 1:
+        raise InputError(f"`min_score` is a cosine from 0 to 1, not {min_score!r}.")
+    result = read_result(adata, key)
+    stored = levels = stored_profiles(result)
+    if result.params.get("modality") == "methylation":
+        levels = np.where((_cosines(1 - stored) > _cosines(stored))[:, None], 1 - stored, stored)
+    norms, scores = np.linalg.norm(levels, axis=1), _cosines(levels).round(12)
+    genes = np.flatnonzero(between_quantiles(norms, norm_quantiles) & (scores >= min_score))
+    genes = genes[np.lexsort((-norms[genes], -scores[genes]))][:n_top]
+    types = levels[genes].argmax(axis=1)
+    table = pd.DataFrame(
+        {
+            "cell_type": pd.Categorical.from_codes(types, pd.Index(result.cell_types)),
+            "gene": adata.var_names[genes],
+            "score": scores[genes],
+            "rank": pd.Series(types).groupby(types).cumcount() + 1,
+            "expression": stored[genes, types],
+        }
+    )
+    return table[table["rank"] <= (n_genes or len(table))].sort_values(["cell_type", "rank"], ignore_index=True)
+
+
+def profiles(adata: AnnData, key: str | None = None, *, gene_length: str | None = None) -> pd.DataFrame:
+    """Get a result's profiles as a table that can serve as a reference, optionally corrected for gene length.
+
+    Parameters
+    ----------
+    adata
+        Samples that hold a result.
+    key
+        Which result; it may be left out if there is only one.
+    gene_length
+        A column of ``var`` with the genes' effective lengths, for a fit to read counts. The profiles are then
+        transcripts per million.
+
+    Returns
+    -------
+    Cell types x genes, under the types' true names.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 30, cell_type="cell_type")
+    >>> bulk.var["length"] = 1000 + np.arange(bulk.n_vars)
+    >>> em.tl.iecp(bulk, n_types=5)
+    >>> round(em.tl.profiles(bulk, gene_length="length").loc["component_1"].sum())
+    1000000
+    """
+    result = read_result(adata, key)
+    values = stored_profiles(result)
+    if gene_length is not None:
+        require_choice(gene_length, adata.var.columns, "`var` column")
+        if result.params.get("modality") == "methylation":
+            raise InputError("Beta values do not depend on length. Leave `gene_length` out.")
+        lengths = pd.to_numeric(adata.var[gene_length], errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        if (faulty := ~(np.isfinite(lengths) & (lengths > 0))).any():
+            raise InputError(f"`var[{gene_length!r}]` has no positive length for {listing(adata.var_names[faulty])}.")
+        values = np.where(np.isnan(values), np.nan, 1e6 * closure(np.nan_to_num(values) / lengths[:, None], axis=0))
+    return pd.DataFrame(values.T, index=result.cell_types, columns=adata.var_names.copy())
+
+
+def stored_profiles(result: Result) -> Floats:
+    """Genes x types."""
+    if result.profiles is None:
+        raise InputError("The result has no profiles in `varm` (`anndata.concat` drops them). Deconvolve again.")
+    return result.profiles
+
+
+def _cosines(levels: Floats) -> Floats:
+    """Each gene's cosine to the nearest axis; zero for a silent or unknown gene."""
+    norms = np.linalg.norm(levels, axis=1)
+    return np.divide(levels.max(axis=1), norms, out=np.zeros(len(norms)), where=norms > 0)
