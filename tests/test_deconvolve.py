@@ -1,3 +1,5 @@
+import warnings
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -64,7 +66,7 @@ def test_duplicates_are_summed(bulk, profiles, suffix):
 
 
 def test_missing_genes_are_not_padded(bulk, profiles):
-    found = assert_recovers(bulk[:, :200].copy(), profiles.iloc[:, 120:])
+    found = assert_recovers(bulk[:, :200], profiles.rename(columns={name: f"other {name}" for name in SYMBOLS[:120]}))
     assert found.varm["deconv"].iloc[:120].isna().all(axis=None)
     np.testing.assert_allclose(found.varm["deconv"].iloc[120:], profiles.iloc[:, 120:200].T)
     assert found.uns["deconv"]["n_genes"] == 80
@@ -103,12 +105,21 @@ def test_units(bulk, profiles):
     assert bulk.uns["deconv"]["unit"] == "rna"
 
 
+@pytest.mark.parametrize("method", ["gls", "nnls", "music", "instaprism"])
+def test_given_cell_sizes_hold_when_few_genes_are_shared(bulk, profiles, method):
+    cells = bulk.obsm["truth"] / pd.Series(SIZES)
+    favours_b = (profiles.loc["B"] / profiles.sum()).nlargest(220).index
+    with warnings.catch_warnings(action="ignore"):
+        found = em.tl.deconvolve(bulk[:, favours_b], profiles, cell_size=SIZES, method=method, copy=True)
+    np.testing.assert_allclose(found.obsm["deconv"], cells.div(cells.sum(axis=1), axis=0), atol=0.02)
+
+
 def test_a_users_function_is_read_by_its_labels(bulk, profiles):
     def by_scipy(samples, types):
         shares = [optimize.nnls(types.T, row)[0] for row in samples.to_numpy()]
         return pd.DataFrame(shares, index=samples.index, columns=types.index).iloc[::-1, ::-1]
 
-    assert assert_recovers(bulk, profiles, by_scipy).uns["deconv"]["params"]["method"] == "by_scipy"
+    assert assert_recovers(bulk[:, :100], profiles, by_scipy).uns["deconv"]["params"]["method"] == "by_scipy"
     with pytest.raises(em.InputError, match="6 samples x 3 types"):
         assert_recovers(bulk, profiles, lambda samples, types: np.ones((3, 6)))
 

@@ -132,7 +132,7 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
         return False
     if marked or (len(values) > 2 and largest > 1 and _equal_totals(np.expm1(values)) and not _equal_totals(values)):
         return True
-    if largest < _LOG_MAXIMA[0] or (len(values) > 2 and _equal_totals(values)):
+    if largest < _LOG_MAXIMA[0] or _are_scaled_counts(values) or (len(values) > 2 and _equal_totals(values)):
         return False
     values = values[:, values.any(axis=0)]
     n_genes, means = values.shape[1], values.mean(axis=0)
@@ -146,6 +146,12 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
     if len(values) < 3 or np.median(spread[high]) < 1e-9:
         return bool(rise < 3.5)
     return bool(rise < 6 and np.median(spread[top]) / np.median(spread[high]) < rise**0.85)
+
+
+def _are_scaled_counts(values: Floats) -> bool:
+    """Whether each sample's values are whole multiples of its smallest, as counts per million are."""
+    multiples = values / np.where(values > 0, values, np.inf).min(axis=1, keepdims=True)
+    return bool(np.abs(multiples - np.rint(multiples)).max() < 0.01)
 
 
 def _is_cut_off(levels: Floats) -> bool:

@@ -51,7 +51,7 @@ class BasedFit:
     #: Samples x types: shares of the signal (RNA, or DNA for methylation). The caller closes the rows.
     shares: Floats
     #: The signal per cell that turns ``shares`` into shares of cells, up to a factor. ``None`` takes the reference's.
-    #: It is ignored where the user gave sizes, or where the reference has none.
+    #: It must follow the user's sizes where ``reference.cell_size_given``, and is ignored if the reference has none.
     cell_size: Floats | None = None
     #: Lower and upper bounds, samples x types, already in ``BasedProblem.unit``.
     bounds: tuple[Floats, Floats] | None = None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from ..._matrix import closure
-from ..._messages import InputError, listing, progress
+from ..._messages import EquimixWarning, InputError, listing, progress
 from ..._types import Floats
 from .base import BasedFit, BasedMethod, BasedProblem
 
@@ -54,7 +56,7 @@ def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
     if problem.unit == "rna" or problem.modality == "methylation" or reference.cell_size is None:
         cell_size = np.ones(fit.shares.shape[1])
     else:
-        cell_size = reference.cell_size if reference.cell_size_given or fit.cell_size is None else fit.cell_size
+        cell_size = reference.cell_size if fit.cell_size is None else fit.cell_size
     return Estimate(fit, closure(fit.shares), cell_size)
 
 
@@ -70,8 +72,10 @@ def _resampled_bounds(
     def angle(proportions: Floats) -> Floats:
         return np.arcsin(np.sqrt(proportions))
 
-    def shift(**changes: object) -> Floats:
-        return angle(_fit_once(method, replace(problem, interval=None, **changes)).proportions) - centre  # type: ignore[arg-type]
+    def shift(**changes: Any) -> Floats:
+        with warnings.catch_warnings():  # what a resample lacks is not the user's concern
+            warnings.simplefilter("ignore", EquimixWarning)
+            return angle(_fit_once(method, replace(problem, interval=None, **changes)).proportions) - centre
 
     centre, variance = angle(point.proportions), np.zeros_like(point.shares)
     for _ in progress(range(_N_RESAMPLES), "Resampling"):

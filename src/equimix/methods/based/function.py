@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from ..._matrix import closure
 from ..._messages import InputError, listing
 from ..._types import Modality
 from .base import BasedFit, BasedMethod, BasedProblem
@@ -27,11 +28,12 @@ class BasedFunction(BasedMethod):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def fit(self, problem: BasedProblem) -> BasedFit:
-        profiles = problem.reference.profiles.iloc[:, problem.reference_genes]
-        cell_size = None
+        profiles = problem.reference.profiles
+        shared_part = np.ones(len(profiles))
         if problem.modality == "expression":
-            cell_size = profiles.sum(axis=1).to_numpy()
-            profiles = profiles / cell_size[:, None]
+            shared_part = closure(profiles.to_numpy())[:, problem.reference_genes].sum(axis=1)
+            profiles = profiles.div(profiles.sum(axis=1) * shared_part, axis=0)
+        profiles = profiles.iloc[:, problem.reference_genes]
         samples = None if problem.obs is None else problem.obs.index
         bulk = pd.DataFrame(problem.shared_bulk(), index=samples, columns=profiles.columns)
         answer = self.function(bulk, profiles)
@@ -48,4 +50,4 @@ class BasedFunction(BasedMethod):
                 f"{self.name} must return {len(bulk)} samples x {len(profiles)} types of non-negative shares; it "
                 f"returned the shape {shares.shape}{' with negative values' if (shares < 0).any() else ''}."
             )
-        return BasedFit(np.maximum(shares, 0), cell_size)
+        return BasedFit(np.maximum(shares, 0) / shared_part)
