@@ -19,9 +19,9 @@ _CEG_SHARE = 0.2
 # How far each assumption is off, as a standard deviation of logarithms between types: log-normal (median, spread).
 _GENE_ERROR = (0.25, 0.4)
 _SIZE_SPREAD = (0.7, 0.6)
-_ABUNDANCE_SPREAD = (0.8, 0.6)
+_ABUNDANCE_SPREAD = (1.0, 0.4)
 # The prior chance of a designed cohort, whose types differ in mean share by sampling alone.
-_BALANCED_CHANCE = 1 / 3
+_BALANCED_CHANCE = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,4 +115,14 @@ def _posterior(shares: Floats, profiles: Floats) -> tuple[Floats, Floats, Floats
     means = precisions @ estimates / total[:, None]
     misfit = (precisions * ((estimates - means[:, None]) ** 2).sum(axis=2)).sum(axis=1)
     evidence = (n_types - 1) / 2 * np.log(precisions.prod(axis=1) / total) - misfit / 2
+    evidence += _evenness_evidence(balanced, variances[2].ravel() - sampling)
     return closure(prior * np.exp(evidence - evidence.max())), means, 1 / np.sqrt(total)
+
+
+def _evenness_evidence(balanced: Floats, abundance_variances: Floats) -> Floats:
+    """Log likelihood of the types' relative variation, which differs if some are rarer, whatever their sizes."""
+    n_samples, n_types = balanced.shape
+    logs = np.log(balanced.var(axis=0) + 1e-6)
+    # Shares sum to 1, which evens out their variances: wholly so for two types.
+    variances = 3 / n_samples + 0.02 + ((n_types - 2) / (n_types - 1)) ** 2 * abundance_variances
+    return -(n_types - 1) / 2 * np.log(variances) - n_types * logs.var() / variances / 2

@@ -13,12 +13,14 @@ from scipy.spatial.distance import pdist
 from ..._matrix import closure
 from ..._messages import InputError, warn
 from ..._types import Floats, Modality
-from ...solvers import least_squares
+from ...solvers import least_squares, solve
 from .base import FreeFit, FreeMethod, FreeProblem
+from .minvol_batches import ROUGHLY_NORMAL, without_batches
 from .minvol_cloud import Genes, Subspace, find_subspace, informative_genes, locate
-from .minvol_rank import SAFE_STEP, n_missed, noise_ceiling, steps, supported_subspace
+from .minvol_rank import SAFE_STEP, n_missed, noise_ceiling, steps, supported_subspace, widened
 from .minvol_simplex import corner_doubt, near_corners, outermost, tighten
 
+_MOST_TYPES = 30
 # Many genes are silent in a type, whereas few probes are wholly methylated or unmethylated.
 _ABSENT = {"expression": 5.0, "methylation": 1.5}
 # How far from pure the purest of them may be without the data showing it.
@@ -46,23 +48,35 @@ class Minvol(FreeMethod):
 
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
     scale_free: ClassVar[bool] = True
+    ordered: ClassVar[bool] = True
     has_draws: ClassVar[bool] = True
     takes_known_profiles: ClassVar[bool] = True
 
     def fit(self, problem: FreeProblem) -> FreeFit:
+        if problem.n_types > _MOST_TYPES:
+            raise InputError(
+                f"The default method finds at most {_MOST_TYPES} cell types, not {problem.n_types}. Lower `n_types`, "
+                "or use `tl.deconvolve` with a reference."
+            )
         genes = informative_genes(problem.x, problem.modality)
         if genes.n_independent < problem.n_types:
             raise InputError(
                 f"Only {genes.n_independent} genes are measured in half of the samples, too few for "
                 f"{problem.n_types} cell types. Give more genes, or ask for fewer types."
             )
-        solution = _solve(problem, genes)
+        subspace = supported_subspace(genes, problem.n_types, max(1, _n_known(problem)))
+        n_batches = 0
+        if problem.modality == "expression" and subspace.size == problem.n_types and _has_rival(genes, subspace):
+            genes, n_batches = without_batches(genes, widened(genes, subspace), problem.n_types, ROUGHLY_NORMAL)
+            subspace = find_subspace(genes, problem.n_types) if n_batches else subspace
+        solution = _solve(problem, genes, subspace)
         shares = solution.shares @ solution.membership
         n_known = _n_known(problem)
         order = np.append(np.arange(n_known), n_known + np.argsort(-shares.mean(axis=0)[n_known:], kind="stable"))
         solution = replace(solution, membership=solution.membership[:, order])
         draws = _draw_shares(solution, genes, problem) if problem.n_draws else None
-        return FreeFit(shares[:, order], _type_profiles(solution), draws, _report(solution, genes))
+        details = _report(solution, genes) | {"n_batch_effects": n_batches}
+        return FreeFit(shares[:, order], _type_profiles(solution), draws, details)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +98,9 @@ def _n_known(problem: FreeProblem) -> int:
     return 0 if problem.known_profiles is None else problem.known_profiles.shape[1]
 
 
-def _solve(problem: FreeProblem, genes: Genes) -> _Solution:
+def _solve(problem: FreeProblem, genes: Genes, subspace: Subspace) -> _Solution:
     n_types = problem.n_types
-    plain = _fit_corners(problem, genes, supported_subspace(genes, n_types, max(1, _n_known(problem))))
+    plain = _fit_corners(problem, genes, subspace)
     if plain.subspace.size < n_types:
         return _split(plain, n_types)
     if problem.known_profiles is not None:
@@ -100,9 +114,14 @@ def _solve(problem: FreeProblem, genes: Genes) -> _Solution:
     return solution if solution.membership.shape[1] == n_types else plain
 
 
+def _excess(genes: Genes, subspace: Subspace) -> float:
+    """What the strongest component left out has beyond independent noise."""
+    return max(subspace.spectrum[subspace.size :].max(initial=0) - noise_ceiling(genes, subspace), 0)
+
+
 def _has_rival(genes: Genes, subspace: Subspace) -> bool:
     """Whether a component left out is more than noise, and strong enough to have leaked into those kept."""
-    return n_missed(genes, subspace) > 0 and steps(subspace)[subspace.size - 1] < SAFE_STEP
+    return SAFE_STEP * _excess(genes, subspace) > subspace.spectrum[subspace.size - 1]
 
 
 def _fit_corners(problem: FreeProblem, genes: Genes, subspace: Subspace) -> _Solution:
@@ -186,7 +205,7 @@ def _profiles(problem: FreeProblem, amounts: Floats) -> tuple[Floats, Floats]:
         profiles = least_squares(closure(amounts * scales), x.T, "box")
     else:
         totals = x.sum(axis=1) / x.sum(axis=1).mean()
-        profiles = least_squares(amounts * totals[:, None], x.T)
+        profiles = solve(amounts.T @ amounts, x.T @ (amounts / totals[:, None]))
         scales = np.maximum(closure(profiles.sum(axis=0)), 1e-9)
         profiles /= scales
     if problem.known_profiles is not None:
@@ -204,16 +223,17 @@ def _draw_shares(solution: _Solution, genes: Genes, problem: FreeProblem) -> Flo
     strengths = np.maximum(subspace.spectrum[:size], subspace.noise)
     independent = subspace.noise / strengths * (1 + subspace.noise / strengths) / genes.n_independent
     # Donor and batch effects do not average out over genes.
-    structured = max(subspace.spectrum[size:].max(initial=0) - noise_ceiling(genes, subspace), 0)
-    spread = np.sqrt(independent + structured / strengths / n_samples) / subspace.sample_weights[:, None]
+    structured = _excess(genes, subspace) / strengths / n_samples
+    corners = np.linalg.inv(solution.facets)
+    spread = np.sqrt((independent + structured) @ corners**2) / subspace.sample_weights[:, None]
     # All samples share a draw's numbers: each one's interval is the same for it, and free of their order.
-    axes = subspace.axes + spread * rng.standard_normal((problem.n_draws, 1, size))
+    amounts = subspace.axes @ corners + spread * rng.standard_normal((problem.n_draws, 1, size))
     shifts = solution.doubt * rng.standard_normal((problem.n_draws, size, size))
     changes = np.eye(size) * (1 - shifts.sum(axis=1, keepdims=True)) + shifts
     parts = closure(solution.membership * rng.exponential(size=(problem.n_draws, *solution.membership.shape)))
     # The scales are the barycentric coordinates of the samples' totals, and move with the facets.
     scales = np.maximum(changes @ solution.scales, solution.scales / 10)
-    return closure(_amounts(axes, changes @ solution.facets) * scales[:, None, :]) @ parts
+    return closure(_amounts(amounts, changes) * scales[:, None, :]) @ parts
 
 
 def _report(solution: _Solution, genes: Genes) -> dict[str, object]:

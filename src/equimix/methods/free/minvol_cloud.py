@@ -84,7 +84,7 @@ def _expressed(x: Floats) -> Genes:
     usable = 2 * np.count_nonzero(x, axis=0) >= len(x)
     # A small panel has been chosen already, and has no genes to spare.
     if usable.sum() > 500:
-        usable &= means >= np.quantile(means[usable], _FAINTEST_SHARE)
+        usable &= means >= np.quantile(means[usable], _FAINTEST_SHARE) * (1 - 1e-9)
     columns = np.flatnonzero(usable)
     ratios = x.take(columns, axis=1)
     ratios /= totals[:, None]
@@ -137,7 +137,9 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
     ratios = genes.ratios
     n_samples, n_genes = ratios.shape
     freedom = n_samples - size
-    bins = np.searchsorted(np.quantile(genes.means, np.linspace(0, 1, min(20, n_genes // 50 + 1), False)), genes.means)
+    # Edges are lowered a hair, so that rounding cannot move a gene that lies on one.
+    edges = np.quantile(genes.means, np.linspace(0, 1, min(20, n_genes // 50 + 1), endpoint=False)) * (1 - 1e-9)
+    bins = np.searchsorted(edges, genes.means)
     weights, block = np.ones(n_samples), None
     variances = np.einsum("ng,ng->g", ratios, ratios) / n_samples - 1 + 1e-3
     for round_ in range(_ROUNDS + 1):
@@ -169,7 +171,7 @@ def _leading(
     values: Floats, row_weights: Floats, column_precisions: Floats, size: int, start: Floats | None
 ) -> tuple[Floats, Floats]:
     """The largest eigenvalues of the rows' weighted cross-product, and their vectors."""
-    if min(values.shape) <= size or len(values) <= _MOST_SAMPLES_EXACT:
+    if len(values) <= max(_MOST_SAMPLES_EXACT, 2 * size):
         gram = (values * column_precisions) @ values.T * np.outer(row_weights, row_weights)
         spectrum, vectors = np.linalg.eigh(gram)
         return np.maximum(spectrum[::-1][:size], 0), vectors[:, ::-1][:, :size]

@@ -9,9 +9,13 @@ import numpy as np
 
 from ..._messages import InputError, warn
 from ..._types import Bools, Floats, Modality
+from .minvol_batches import CLOSELY_NORMAL, without_batches
 from .minvol_cloud import Genes, Subspace, find_subspace, informative_genes
 
 _MOST_TYPES = 12
+_MOST_SPARE = 8
+# A few components left over are too few to show that they are all alike, as noise is.
+_MOST_SHARE_OF_SAMPLES = 0.6
 #: A component left out does little harm once the weakest one kept has this many times its variance.
 SAFE_STEP = 20.0
 # Smaller steps than this occur among donor and batch effects too.
@@ -62,6 +66,12 @@ def supported_subspace(genes: Genes, most: int, least: int = 1) -> Subspace:
     return subspace
 
 
+def widened(genes: Genes, subspace: Subspace) -> Subspace:
+    """The subspace with the strongest of the components that it missed."""
+    most = min(subspace.size + _MOST_SPARE, max(subspace.size + 1, int(_MOST_SHARE_OF_SAMPLES * len(subspace.axes))))
+    return find_subspace(genes, subspace.size + n_missed(genes, find_subspace(genes, subspace.size, most)))
+
+
 def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | None = None) -> TypeCount:
     """Choose the step in the spectrum that leads down to noise, and warn if the data leave a doubt."""
     most = min(x.shape) - 1
@@ -74,20 +84,27 @@ def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | Non
     genes, counts = informative_genes(x, modality), np.array(candidates)
     largest = max(candidates)
     subspace = find_subspace(genes, 1, largest + 1)
+    all_steps = steps(subspace)
     while subspace.size < largest and n_missed(genes, subspace):
         subspace = find_subspace(genes, subspace.size + 1, largest + 1)
-        # The first component is the mean, which towers over the rest whatever the number of types.
-        if steps(subspace)[subspace.size - 1] >= max(SAFE_STEP, *steps(subspace)[1:]):
-            break
-    step = steps(subspace)[counts - 1]
-    # A few components left over are too few to show that they are all alike, as noise is.
-    reached_noise = not n_missed(genes, subspace) and subspace.size <= 0.6 * len(x)
+        all_steps[subspace.size - 1 :] = steps(subspace)[subspace.size - 1 :]
+    step = all_steps[counts - 1]
+    reached_noise = not n_missed(genes, subspace) and subspace.size <= _MOST_SHARE_OF_SAMPLES * len(x)
     at_noise = (counts == subspace.size) & reached_noise
     clear = (step > _CLEAR_STEP) & (counts <= subspace.size)
 
-    if step.max() > SAFE_STEP or (at_noise & clear).any():
-        chosen = int(counts[step.argmax()]) if step.max() > SAFE_STEP else subspace.size
-        return TypeCount(candidates, step, counts == chosen, chosen)
+    # After a great step, faint components are more likely technical replicates than types.
+    has_great_step = step.max() > SAFE_STEP
+    decisive = at_noise & (step > _CLEAR_STEP * (2 if has_great_step else 1))
+    if decisive.any() or has_great_step:
+        chosen = subspace.size if decisive.any() else int(counts[step.argmax()])
+        n_batches = _n_batches(genes, subspace) if chosen == subspace.size else 0
+        if n_batches:
+            warn(
+                f"The data do not decide the number of cell types: they hold {chosen} components, but {n_batches} "
+                f"may be a batch effect, without markers. If the samples came in batches, ask for {chosen - n_batches}."
+            )
+        return TypeCount(candidates, step, (chosen - n_batches <= counts) & (counts <= chosen), chosen)
     chosen = int(counts[step.argmax()] if subspace.size > 1 else counts.min())
     plausible = clear | at_noise | (counts == chosen) if clear.any() else np.full(len(counts), True)
     if plausible.sum() == 1:
@@ -97,6 +114,12 @@ def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | Non
         f"down to noise. Compare the markers (`tl.markers`) for {', '.join(map(str, counts[plausible]))} types."
     )
     return TypeCount(candidates, step, plausible, chosen)
+
+
+def _n_batches(genes: Genes, subspace: Subspace) -> int:
+    # A component that barely clears the noise takes the noise's normal shape, whatever it is.
+    is_strong = subspace.spectrum[subspace.size - 1] > 3 * noise_ceiling(genes, subspace)
+    return without_batches(genes, subspace, 2, CLOSELY_NORMAL)[1] if genes.modality == "expression" and is_strong else 0
 
 
 def count_types(x: Floats, modality: Modality) -> int:

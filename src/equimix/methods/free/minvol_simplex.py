@@ -118,4 +118,4 @@ def corner_doubt(points: Floats, covariances: Floats, facets: Floats, least: flo
     coordinates = points @ facets.T
     purest = np.argsort(-coordinates, axis=0)[:10]
     doubt = (coordinates**2 + facet_noise(facets, covariances) ** 2)[purest].mean(axis=0).T
-    return np.hypot(0.3 * np.sqrt(doubt), least) * (1 - np.eye(len(facets)))
+    return np.hypot(0.2 * np.sqrt(doubt), least) * (1 - np.eye(len(facets)))

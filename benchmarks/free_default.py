@@ -1,0 +1,273 @@
+"""The default reference-free method: its accuracy, its equilibration rule, its intervals and its cost.
+
+python benchmarks/free_default.py                      # all the parts that measure accuracy
+python benchmarks/free_default.py nmf scaling memory   # parts that measure cost: run them on a quiet machine
+"""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Iterator
+from functools import partial
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from common import SHARED, measure, peers, show
+from scipy.optimize import linear_sum_assignment
+
+import equimix as em
+from equimix._matrix import closure
+from equimix._types import Floats
+from equimix.methods.free.anchors import gene_levels
+
+sys.path.append(str(SHARED))
+from score import accuracy, ratios
+
+SIMULATED = ["gse73721_paper", "gse220605", "gse73721_noisy", "gse220605_noisy", "dice_noisy"]
+
+
+def cases() -> dict[str, ad.AnnData]:
+    return {case.name: ad.read_h5ad(case / "bulk.h5ad") for case in sorted((SHARED / "cases" / "free").iterdir())}
+
+
+def read(name: str) -> ad.AnnData:
+    return ad.read_h5ad(SHARED / "data" / f"{name}.h5ad")
+
+
+def pure(name: str) -> Floats:
+    return np.asarray(read(name).X, dtype=float)
+
+
+def mean_cells(name: str, types: list[str]) -> Floats:
+    cells = read(name)
+    return np.array([np.asarray(cells[cells.obs["cell_type"] == kind].X.mean(axis=0)).ravel() for kind in types])
+
+
+def with_truth(x: Floats, truth: Floats, group: str = "simulated") -> ad.AnnData:
+    bulk = ad.AnnData(x, uns={"case": {"group": group}})
+    bulk.obsm["truth"] = pd.DataFrame(truth, bulk.obs_names).add_prefix("type_")
+    return bulk
+
+
+def mixed(
+    profiles: Floats, rng: np.random.Generator, *, reads: float | None = 2e7, skew: float = 0, batch: float = 0
+) -> ad.AnnData:
+    """The paper's design, or with ``reads`` the noisy one. ``skew`` spreads the types' log mean shares."""
+    truth = rng.dirichlet(3 * rng.lognormal(0, skew, len(profiles)), 30)
+    if reads is None:
+        return with_truth(1e6 * closure(truth @ profiles), truth)
+    x = np.array([shares @ (profiles * rng.lognormal(0, 0.2, profiles.shape)) for shares in truth])
+    x[::2] *= rng.lognormal(0, batch, x.shape[1])
+    return with_truth(rng.poisson(closure(x) * reads * rng.uniform(0.5, 1.5, (30, 1))).astype(float), truth)
+
+
+def mixed_betas(profiles: Floats, rng: np.random.Generator, n_samples: int = 30) -> ad.AnnData:
+    truth = rng.dirichlet(np.full(len(profiles), 3), n_samples)
+    x = truth @ profiles
+    return with_truth(np.clip(x + rng.normal(0, 0.01, x.shape), 0, 1), truth, "methylation")
+
+
+def subsets(profiles: Floats, rng: np.random.Generator, count: int) -> Iterator[Floats]:
+    """Random sets of three types and more."""
+    for draw in range(count):
+        yield profiles[rng.permutation(len(profiles))[: 3 + draw % (len(profiles) - 2)]]
+
+
+def tissues() -> dict[str, Floats]:
+    """Profiles whose totals stand for the sizes of their cells."""
+    blood = ["CD4 T cells", "CD14+ Monocytes", "B cells", "NK cells", "Dendritic cells"]
+    islet = ["alpha cell", "beta cell", "gamma cell", "ductal cell", "acinar cell"]
+    return {
+        "brain": pure("pure_iecp_gse73721"),
+        "cell lines": pure("pure_gse220605_celllines"),
+        "blood": mean_cells("sc_kang_stim", blood),
+        "pancreas": mean_cells("sc_segerstolpe_pancreas", islet),
+    }
+
+
+def fit(bulk: ad.AnnData, **options: object) -> ad.AnnData:
+    modality = "methylation" if bulk.uns["case"]["group"] == "methylation" else "expression"
+    em.tl.iecp(bulk, n_types=bulk.obsm["truth"].shape[1], modality=modality, **options)
+    return bulk
+
+
+def scores(bulk: ad.AnnData) -> dict[str, float]:
+    """Accuracy with and without equilibration and of equal shares, the 90% intervals, and whether the fit warned."""
+    truth = bulk.obsm["truth"]
+    plain = accuracy(truth, fit(bulk, equilibrate=False).obsm["iecp"], match=True)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        estimate = fit(bulk, interval=0.9).obsm["iecp"]
+    n_types = truth.shape[1]
+    order = linear_sum_assignment(np.nan_to_num(np.corrcoef(truth.T, estimate.T)[:n_types, n_types:]), True)[1]
+    lower, upper = (bulk.obsm[f"iecp_{end}"].to_numpy()[:, order] for end in ("lower", "upper"))
+    return accuracy(truth, estimate, match=True) | {
+        "plain_rmse": plain["rmse"],
+        "plain_r": plain["r"],
+        "equal_shares": np.sqrt(np.mean((truth.to_numpy() - 1 / n_types) ** 2)),
+        "coverage": np.mean((lower <= truth) & (truth <= upper)),
+        "width": np.mean(upper - lower),
+        "warned": bool(caught),
+    }
+
+
+def mean_scores(groups: dict[str, Iterator[ad.AnnData]]) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.DataFrame(map(scores, bulks)).mean() for name, bulks in groups.items()}).T
+
+
+def open_cases(repeats: int) -> None:
+    table = mean_scores({name: iter([bulk]) for name, bulk in cases().items()})
+    show("Cases with known proportions", table)
+    show("Against the original programs", ratios(table, peers("free").reset_index()))
+    gain = np.exp(np.log(table["rmse"] / table["plain_rmse"])[SIMULATED].mean())
+    print(f"\nRMSE with equilibration over without, five simulated cases: {gain:.2f} (goal: at most 0.8)")
+    noisy = table.filter(like="noisy", axis=0).mean()
+    print(f"Noisy cases: coverage {noisy['coverage']:.2f} (0.8), width {noisy['width'] / noisy['rmse']:.1f} RMSE (4)")
+
+
+def paper_draws(repeats: int) -> None:
+    brain, rng = pure("pure_iecp_gse73721"), np.random.default_rng(0)
+    genes = {"all genes": brain, "no constant genes": brain[:, np.ptp(brain, axis=0) > 0]}
+    groups = {name: map(partial(mixed, rng=rng, reads=None), [kept] * repeats) for name, kept in genes.items()}
+    groups["unequal mean shares"] = (mixed(brain, rng, reads=None, skew=0.8) for _ in range(repeats))
+    show(f"GSE73721, {repeats} draws (goal for the first two: RMSE at most 0.036)", mean_scores(groups))
+
+
+def fresh(repeats: int) -> None:
+    rng, groups = np.random.default_rng(1), {}
+    designs = {"noisy": {}, "unequal": {"skew": 0.8}, "shallow": {"reads": 1e5}, "batch": {"batch": 0.2}}
+    for tissue, profiles in tissues().items():
+        for design, options in designs.items():
+            groups[f"{tissue}, {design}"] = map(
+                partial(mixed, rng=rng, **options), subsets(profiles, rng, repeats // 4)
+            )
+    for name in ("meth_pure_gse110554_idol", "meth_pure_edec_breast"):
+        groups[name] = map(partial(mixed_betas, rng=rng), subsets(pure(name), rng, repeats // 4))
+    show("Fresh simulations", mean_scores(groups))
+
+
+def donors(repeats: int) -> None:
+    chosen = {
+        "sc_kang_ctrl": ["CD4 T cells", "CD14+ Monocytes", "B cells", "NK cells"],
+        "sc_velmeshev_brain": ["Microglia", "AST-FB", "Endothelial"],
+        "sc_segerstolpe_pancreas": ["alpha cell", "beta cell", "ductal cell"],
+    }
+    groups = {}
+    for name, types in chosen.items():
+        cells = read(name)
+        cells = cells[cells.obs["cell_type"].isin(types)].copy()
+        for label, donor in (("by donor", "donor"), ("pooled", None)):
+            draw = partial(em.sim.mixtures, cells, 40, donor=donor, condition=None, concentration=3)
+            bulks = [draw(rng=seed) for seed in range(repeats // 4)]
+            groups[f"{name}, {label}"] = (with_truth(bulk.X, bulk.obsm["truth"].to_numpy()) for bulk in bulks)
+    degraded = read("mix_gse64098_celllines")
+    for label, kept in (("all", degraded), ("intact", degraded[~degraded.obs["degraded"]])):
+        groups[f"gse64098, {label}"] = iter([with_truth(np.array(kept.X), np.asarray(kept.obsm["truth"]))])
+    show("Pseudo-bulks of real cells, and degraded RNA", mean_scores(groups))
+
+
+def median_ratio(profiles: Floats, floor: float = 0, share: float = 1) -> Floats:
+    """Log levels from the genes above a quantile; with ``share``, from those nearest a floating reference."""
+    means = profiles.mean(axis=1)
+    logs = np.log(profiles[profiles.all(axis=1) & (means >= np.quantile(means[means > 0], floor))])
+    logs -= logs.mean(axis=1, keepdims=True)
+    levels = np.zeros(profiles.shape[1])
+    for _ in range(20):
+        distances = ((logs - levels) ** 2).sum(axis=1)
+        levels = np.median(logs[distances <= np.quantile(distances, share)], axis=0)
+    return levels
+
+
+def rule_errors(bulk: ad.AnnData) -> dict[str, float]:
+    shares, profiles = fit(bulk, equilibrate=False).obsm["iecp"], bulk.varm["iecp"].to_numpy()
+    estimates = {
+        "none": shares,
+        "published": fit(bulk, equilibrate="published").obsm["iecp"],
+        "median ratio": shares * np.exp(median_ratio(profiles)),
+        "with floor": shares * np.exp(median_ratio(profiles, 0.3)),
+        "floating": shares * np.exp(median_ratio(profiles, 0, 0.2)),
+        "floating, floor": shares * np.exp(median_ratio(profiles, 0.3, 0.2)),
+        "our genes alone": shares * np.exp(gene_levels(profiles, shares.mean().to_numpy())),
+        "default": fit(bulk).obsm["iecp"],
+    }
+    return {rule: accuracy(bulk.obsm["truth"], found, match=True)["rmse"] for rule, found in estimates.items()}
+
+
+def rules(repeats: int) -> None:
+    rng = np.random.default_rng(2)
+    rows = {name: rule_errors(bulk) for name, bulk in cases().items() if name != "gse110554"}
+    rows["five simulated cases"] = np.exp(np.log(pd.DataFrame(rows)[SIMULATED]).mean(axis=1))
+    for label, skew in (("equal", 0), ("unequal", 0.8)):
+        sets = [kept for profiles in tissues().values() for kept in subsets(profiles, rng, repeats // 4)]
+        errors = pd.DataFrame([rule_errors(mixed(kept, rng, skew=skew)) for kept in sets])
+        rows[f"fresh, {label} mean shares"] = np.exp(np.log(errors).mean())
+    show("RMSE by equilibration rule (the last rows are geometric means)", pd.DataFrame(rows).T)
+
+
+def n_types(repeats: int) -> None:
+    def choice(bulk: ad.AnnData) -> dict[str, int]:
+        table = em.tl.choose_n_types(
+            bulk, modality="methylation" if bulk.uns["case"]["group"] == "methylation" else "expression"
+        )
+        chosen, truth = table.loc[table["chosen"], "n_types"].item(), bulk.obsm["truth"].shape[1]
+        return {"truth": truth, "chosen": chosen, "right": chosen == truth, "decided": table["plausible"].sum() == 1}
+
+    rng = np.random.default_rng(3)
+    found = pd.DataFrame(choice(mixed(kept, rng)) for kept in subsets(tissues()["cell lines"], rng, 2 * repeats))
+    show("Number of types, noisy mixtures of cell lines (goal: 0.9 right)", found.groupby("truth").mean())
+    show("Number of types, cases", pd.DataFrame({name: choice(bulk) for name, bulk in cases().items()}).T)
+
+
+def nmf(repeats: int) -> None:
+    from sklearn.decomposition import NMF
+
+    rows = {}
+    for name in ("gse73721_paper", "gse73721_noisy"):
+        bulk = fit(cases()[name])
+        calls = {
+            "default": partial(fit, bulk),
+            "with intervals": partial(fit, bulk, interval=0.9),
+            "scikit-learn NMF": partial(NMF(5, random_state=0).fit_transform, bulk.X),
+        }
+        rows[name] = {label: measure(call, repeats // 2).wall_s for label, call in calls.items()}
+    show("Seconds on 30 x 15,041", pd.DataFrame(rows).T)
+
+
+def scaling(repeats: int) -> None:
+    rng, rows = np.random.default_rng(0), {}
+    profiles = rng.lognormal(4, 1.5, 20_000) * rng.gamma(0.7, size=(10, 20_000))
+    for n_samples in np.array([1, 2, 4, 8]) * 625 * repeats // 20:
+        truth = rng.dirichlet(np.full(10, 3), n_samples)
+        x = (truth @ profiles).astype(np.float32)
+        x *= np.exp(0.1 * rng.standard_normal(x.shape, dtype=np.float32))
+        bulk = with_truth(x, truth)
+        fit(bulk[:30].copy())
+        cost = measure(partial(fit, bulk))
+        rows[n_samples] = {"seconds": cost.wall_s, "extra_gb": cost.extra_gb}
+        rows[n_samples] |= accuracy(bulk.obsm["truth"], bulk.obsm["iecp"], match=True)
+    show("Samples x 20,000 genes, 10 types", pd.DataFrame(rows).T)
+
+
+def memory(repeats: int) -> None:
+    rng = np.random.default_rng(0)
+    bulk = mixed_betas(rng.beta(0.3, 0.3, (6, 22_500 * repeats)), rng, 100)
+    bulk.X[rng.random(bulk.shape) < 0.01] = np.nan
+    cost = measure(partial(fit, bulk))
+    row = {"seconds": cost.wall_s, "data_gb": bulk.X.nbytes / 1e9, "extra_gb": cost.extra_gb}
+    row |= accuracy(bulk.obsm["truth"], bulk.obsm["iecp"], match=True)
+    show("Methylation with 1% missing (goal: 3 GB)", pd.DataFrame([row], [f"100 x {bulk.n_vars:,}"]))
+
+
+ACCURACY = {"cases": open_cases, "draws": paper_draws, "fresh": fresh, "donors": donors, "rules": rules, "k": n_types}
+PARTS = ACCURACY | {"nmf": nmf, "scaling": scaling, "memory": memory}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--quick", action="store_true", help="a fifth of the draws and sizes")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    warnings.simplefilter("ignore")
+    for part in arguments.parts or ACCURACY:
+        PARTS[part](4 if arguments.quick else 20)

@@ -1,0 +1,111 @@
+"""How many cell types bulk samples hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._check import check_bulk, check_mask
+from .._messages import InputError, require_count
+from .._types import Bools, Floats, Modality, Scale, Seed
+from ..methods.free.base import FreeProblem
+from ..methods.free.minvol_rank import assess_counts
+from ..pp._normalize import normalized
+from ._iecp import as_free_method
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def choose_n_types(
+    adata: AnnData,
+    candidates: Iterable[int] | None = None,
+    *,
+    method: Any = "minvol",
+    modality: Modality = "expression",
+    layer: str | None = None,
+    scale: Scale | None = None,
+    mask_var: str | Bools | None = None,
+    rng: Seed = 0,
+) -> pd.DataFrame:
+    """Judge how many cell types the samples are mixed from.
+
+    Each cell type adds one component to the variation between samples. The recommended criterion,
+    ``"signal_to_noise"``, is the variance of the last component kept over that of the next. The choice is the step
+    that leads down to independent noise. If there is no such step, as when donors differ as much as rare types do,
+    a warning says so and several numbers are marked plausible. ``n_types="auto"`` in :func:`iecp` makes the same choice.
+
+    Parameters
+    ----------
+    adata
+        Bulk samples x genes.
+    candidates
+        The numbers to consider, each below the number of samples. By default 2 to 12.
+    method
+        A reference-free method whose own criteria are added, such as ``"cam3"`` (MDL). This fits it for each candidate.
+    modality
+        ``"methylation"`` takes beta values.
+    layer
+        The layer to use instead of ``X``.
+    scale
+        The logarithm to undo, or ``"linear"``. By default, values that look log-scaled are refused.
+    mask_var
+        The genes to use, as a boolean array or the name of a ``var`` column.
+    rng
+        Seed for the methods' own criteria. The recommended one draws no numbers.
+
+    Returns
+    -------
+    A row for each criterion and candidate, the recommended criterion first. Nothing is written to ``adata``.
+
+    ``criterion``, ``n_types``, ``value``
+        For the methods' own criteria, the least value is best.
+    ``chosen``
+        The criterion's choice.
+    ``plausible``
+        The numbers that the criterion does not rule out. More than one means that the data do not decide.
+
+    Examples
+    --------
+    >>> import anndata, equimix as em
+    >>> rng = np.random.default_rng(0)
+    >>> mixed = rng.dirichlet([3, 3, 3], size=20) @ rng.gamma(0.5, 500, size=(3, 1000))
+    >>> table = em.tl.choose_n_types(anndata.AnnData(rng.poisson(mixed)))
+    >>> table.loc[table["chosen"], "n_types"].item()
+    3
+    """
+    engine = as_free_method(method)
+    engine.require_modality(modality)
+    counts = None if candidates is None else _check_candidates(candidates)
+    samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
+    x = samples.read(genes=None if mask_var is None else np.flatnonzero(check_mask(adata, mask_var)))
+    if modality == "expression":
+        if not x.any(axis=1).all():
+            raise InputError("Some samples have no expression in the genes of `mask_var`. Choose more genes.")
+        x = normalized(x, "total")
+    count = assess_counts(x, modality, counts)
+    counts = count.candidates
+    tables = [_rows("signal_to_noise", counts, count.signal_to_noise, count.chosen).assign(plausible=count.plausible)]
+    problem = FreeProblem(x, max(counts), modality, rng=np.random.default_rng(rng))
+    for name, values in engine.n_types_criteria(problem, counts).items():
+        tables.append(_rows(name, counts, values, counts[np.argmin(np.where(np.isnan(values), np.inf, values))]))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _check_candidates(candidates: Iterable[int]) -> list[int]:
+    counts = list(candidates) if isinstance(candidates, Iterable) else []
+    if not counts:
+        raise InputError(f"`candidates` must list numbers of cell types, such as `range(2, 9)`, not {candidates!r}.")
+    for count in counts:
+        require_count(count, "candidates", least=2)
+    return sorted({int(count) for count in counts})
+
+
+def _rows(criterion: str, counts: list[int], values: Floats, chosen: int) -> pd.DataFrame:
+    is_chosen = np.equal(counts, chosen)
+    return pd.DataFrame(
+        {"criterion": criterion, "n_types": counts, "value": values, "chosen": is_chosen, "plausible": is_chosen}
+    )
