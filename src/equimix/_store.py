@@ -133,8 +133,7 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
     if entry.get("format", FORMAT) > FORMAT:
         raise InputError(f"The result {key!r} was written by equimix {entry['version']}; upgrade equimix to read it.")
     columns = adata.obsm[key].columns
-    stored_types = [str(name) for name in entry.get("cell_types", ())]
-    true_names = {storable_name(name): name for name in stored_types}
+    true_names, colors = read_labels(adata, key)
     has_bounds = all(f"{key}_{end}" in adata.obsm for end in _BOUNDS)
 
     def values(table: pd.DataFrame, index: pd.Index) -> Floats:
@@ -157,10 +156,19 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
         else None,
         obs=owned(adata.obs, _OBS_NAMES),
         var=owned(adata.var, _VAR_NAMES),
-        colors={name: str(color) for name, color in zip(stored_types, entry.get("colors", ()), strict=True) if color},
+        colors=colors,
         params=dict(entry.get("params", {})),
         details={name: value for name, value in entry.items() if name not in _HEADER},
     )
+
+
+def read_labels(adata: AnnData, key: str) -> tuple[dict[str, str], dict[str, str]]:
+    """The true name of each column of ``obsm[key]``, and the types' colours. Both truths share ``uns["truth"]``."""
+    entry = adata.uns.get("truth" if key in TRUTH_KEYS else key)
+    entry = entry if isinstance(entry, Mapping) else {}
+    names = [str(name) for name in entry.get("cell_types", ())]
+    colors = {name: str(color) for name, color in zip(names, entry.get("colors", ()), strict=False) if color}
+    return {storable_name(name): name for name in names}, colors
 
 
 def _is_result(entry: object) -> bool:
