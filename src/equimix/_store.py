@@ -133,7 +133,7 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
     if entry.get("format", FORMAT) > FORMAT:
         raise InputError(f"The result {key!r} was written by equimix {entry['version']}; upgrade equimix to read it.")
     columns = adata.obsm[key].columns
-    true_names, colors = read_labels(adata, key)
+    true_names, colors = stored_labels(adata, key)
     has_bounds = all(f"{key}_{end}" in adata.obsm for end in _BOUNDS)
 
     def values(table: pd.DataFrame, index: pd.Index) -> Floats:
@@ -162,7 +162,7 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
     )
 
 
-def read_labels(adata: AnnData, key: str) -> tuple[dict[str, str], dict[str, str]]:
+def stored_labels(adata: AnnData, key: str) -> tuple[dict[str, str], dict[str, str]]:
     """The true name of each column of ``obsm[key]``, and the types' colours. Both truths share ``uns["truth"]``."""
     entry = adata.uns.get("truth" if key in TRUTH_KEYS else key)
     entry = entry if isinstance(entry, Mapping) else {}

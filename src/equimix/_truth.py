@@ -10,7 +10,7 @@ import pandas as pd
 
 from ._messages import InputError, listing, require_choice, warn
 from ._metrics import match_columns
-from ._store import Result, read_labels, storable_name
+from ._store import Result, stored_labels, storable_name
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -24,7 +24,7 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame) -> pd.DataFrame:
                 f"There is no `obsm[{truth!r}]`. Pass the known proportions as a samples x types `truth=`."
             )
         require_choice(truth, adata.obsm, "`obsm` entry")
-        true_names, truth = read_labels(adata, truth)[0], adata.obsm[truth]
+        true_names, truth = stored_labels(adata, truth)[0], adata.obsm[truth]
         truth = truth.rename(columns=true_names) if isinstance(truth, pd.DataFrame) else truth
     if not isinstance(truth, pd.DataFrame):
         raise InputError("The truth must be a DataFrame of samples x cell types, so that both have names.")
