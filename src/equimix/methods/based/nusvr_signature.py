@@ -85,7 +85,7 @@ def adjust_signature(problem: BasedProblem, genes: Ints) -> Floats:
     n_samples, n_types = problem.bulk.shape[0], len(problem.reference.cell_types)
     if n_samples < 3:
         raise InputError(f"S-mode estimates a batch effect from at least 3 samples, and the bulk has {n_samples}.")
-    typical = closure(problem.reference.n_cells.astype(np.float64))
+    typical = closure(problem.reference.type_sums.sum(axis=1))  # the cells get equal totals, so these are shares of RNA
     drawn = problem.rng.normal(typical, 2 * typical, (_MIXTURES_PER_TYPE * n_types, n_types))
     cells = cells_at_equal_totals(cells, 1e6 / _CELLS_PER_MIXTURE)[:, problem.reference_genes[genes]]
     mixtures, shares = add_mixtures(cells, codes, closure(np.maximum(drawn, 0)), _CELLS_PER_MIXTURE, problem.rng)
