@@ -21,6 +21,8 @@ from .gls_solver import ErrorModel, Solution, regress
 _FLOOR = {"expression": 0.01, "methylation": 0.2}
 # How far the platform's effect may change with a gene's log level in the reference.
 _LEVEL_TREND = 0.03
+# A type strays between samples about as a mean of this many of its cells does.
+_CELLS_ALIKE = 20
 _COHORT_AXES, _PILOT_SAMPLES = 12, 64
 
 
@@ -126,7 +128,7 @@ def _between_platforms(signature: Signature, floor: float) -> ErrorModel:
         type_axes=signature.axes,
         axis_types=signature.axis_types,
         ratio_axes=_LEVEL_TREND * (log_level - log_level.mean())[None],
-        tails=4,
+        tails=6,
         prior=6,
     )
 
@@ -137,16 +139,13 @@ def _within_cohort(signature: Signature, between: ErrorModel, mean: Floats, weig
     return replace(
         between,
         profiles=signature.profiles * platform,
-        relative=_REL,
-        counting=_COUNT * float(np.median(mean) + between.floor),
-        by_type=signature.cell_variance * platform**2 / 50,
+        relative=0.01**2,
+        counting=0.03**2 * float(np.median(mean) + between.floor),
+        by_type=(signature.cell_variance / _CELLS_ALIKE + signature.profile_variance) * platform**2,
         type_axes=signature.axes * platform,
         tails=100,
         prior=1,
     )
-
-
-_REL, _COUNT = 0.01**2, 0.03**2
 
 
 def _fit_samples(

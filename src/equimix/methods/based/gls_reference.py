@@ -95,6 +95,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools) ->
     cell_variance = np.maximum(cell_variance, profiles * one_count[:, None])
     profile_variance = cell_variance / reference.n_cells[:, None]
     genes = _markers(profiles, profile_variance, measured)
+    trusted = _without_lucky_counts(profiles, profile_variance, one_count / reference.n_cells)[:, genes]
     profiles, cell_variance = profiles[:, genes], cell_variance[:, genes]
 
     # An axis matters as far as it shows in a mixture, so genes are scaled by their level in all types too.
@@ -111,7 +112,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools) ->
         axes.append(np.vstack([0.5 * cell_axes, donor_axes]))  # a mean of cells strays less than one cell does
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     return Signature(
-        genes, profiles, shared_part, cell_variance, profile_variance[:, genes], np.vstack(axes), axis_types
+        genes, trusted, shared_part, cell_variance, profile_variance[:, genes], np.vstack(axes), axis_types
     )
 
 
@@ -143,6 +144,35 @@ def _variance(cells: Any, profile: Floats) -> Floats:
     depth = cells.sum(axis=1) / len(profile)
     squares = np.bincount(cells.indices, cells.data**2, len(profile))
     return (squares - 2 * profile * (depth @ cells) + profile**2 * (depth @ depth)) / len(depth)
+
+
+def _without_lucky_counts(profiles: Floats, variance: Floats, one_count: Floats) -> Floats:
+    """Lower each value that rests on few counts to its posterior mean.
+
+    A type with few cells has many false markers, a count or two that the others lack, and would be underestimated.
+    The prior, of its fold change over the other types, is learned from all genes of about the same level.
+    """
+    folds = 2.0 ** np.arange(-6, 11)
+    lowered = profiles.copy()
+    for code, profile in enumerate(profiles):
+        depth = np.where(np.arange(len(profiles)) == code, 0, 1 / one_count)
+        others = (closure(np.sqrt(depth)) @ profiles + 0.3 / depth.sum()).astype(np.float32)
+        # Counts come in bursts, so they are worth fewer independent ones.
+        burst = np.maximum(variance[code] / np.maximum(profile, 1e-30), one_count[code])
+        unit = np.sqrt(burst * one_count[code])
+        counts = profile / unit
+        log_likelihood = np.log(folds)[:, None] * counts - folds[:, None] * (others / unit)
+        likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(axis=0), -30))
+        strata = np.searchsorted(np.quantile(others, [1 / 3, 2 / 3]), others)
+        for stratum in np.unique(strata):
+            genes = np.flatnonzero(strata == stratum)
+            own, prior = likelihood.take(genes, axis=1), np.ones(len(folds))
+            for _ in range(20):
+                prior = prior * (own @ (1 / (prior @ own))) / len(genes) + 1e-6
+            excess = profile[genes] - others[genes] * ((prior * folds) @ own) / (prior @ own)
+            # The grid of folds is too coarse for genes with many counts, and they need no help.
+            lowered[code, genes] -= np.maximum(excess, 0) / (1 + counts[genes] / 20)
+    return lowered
 
 
 def _markers(profiles: Floats, variance: Floats, measured: Bools) -> Ints:
