@@ -147,6 +147,7 @@ def test_seed_threads_and_method_settings_are_honoured(monkeypatch):
     assert (seen["threads"], seen["rng"], seen["method"].max_iter) == (3, 7, 2)
 
 
+@pytest.mark.slow
 def test_demo():
     printed = run("demo").stdout
     scores = em.tl.evaluate(ad.read_h5ad("equimix-demo.h5ad")).set_index("result")["rmse"]

@@ -57,6 +57,10 @@ def assert_clean(adata):
         "sep=;\nCounts;;;\nExported;today;;\n;;;\n" + GERMAN,
         "# made by a script, v1, v2, v3\n" + CLEAN,
         "#" + CLEAN,
+        EXPECTED.T.reset_index(names="gene_id")
+        .assign(symbol=["u", "", "v"])
+        .iloc[:, [4, 0, 1, 2, 3]]
+        .to_csv(index=False),
         ",control,,treated\n" + CLEAN,
         "group,x,x,y\n" + CLEAN,
         CLEAN.removeprefix("gene"),
@@ -145,6 +149,17 @@ def test_faults_far_down_a_file_are_found(write):
     cut.write_bytes(cut.read_bytes()[:-20])
     with pytest.raises(em.InputError, match="cut short"):
         em.io.read_bulk(cut)
+
+
+@pytest.mark.parametrize("corner", ["sample", ""])
+def test_numeric_sample_names_are_not_displaced_by_a_column_of_groups(write, corner):
+    adata = em.io.read_bulk(write(f"{corner},group,CD3E,LYZ\n101,u,1,2\n102,u,3,4\n103,v,5,6\n"))
+    assert as_dict(adata) == {"101": [1, 2], "102": [3, 4], "103": [5, 6]}
+    assert adata.obs["group"].tolist() == ["u", "u", "v"]
+
+
+def test_export_details_above_a_single_sample(write):
+    assert as_dict(em.io.read_bulk(write("Year,2020\nReads,500\ngene,a\nCD3E,5\nLYZ,7\nACTB,9\n"))) == {"a": [5, 7, 9]}
 
 
 def test_options_settle_what_is_ambiguous(write):

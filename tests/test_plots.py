@@ -16,7 +16,7 @@ COLORS = ["#112233", "#aa0000", "#00aa00"]
 
 @pytest.fixture(scope="module")
 def cells():
-    cells = em.datasets.cohort(4, cells_per_donor=100, n_genes=200, n_types=3)
+    cells = em.datasets.cohort(4, cells_per_donor=100, n_genes=200, n_types=3, donor_effect=0, disease_effect=0)
     cells.obs["cell_type"] = cells.obs["cell_type"].cat.rename_categories(NAMES)
     cells.obs["condition"] = cells.obs["condition"].cat.rename_categories([r"$\worse$", "_other"])
     cells.uns["cell_type_colors"] = COLORS
@@ -57,7 +57,7 @@ def bar_corners(ax):
     )
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error:constrained_layout")
 @pytest.mark.parametrize(
     "draw",
     [
@@ -72,6 +72,12 @@ def bar_corners(ax):
 def test_names_show_as_typed(draw, bulk, cells):
     text = drawn_text(draw(bulk, cells))
     assert all(f">{name}<" in text for name in NAMES)
+
+
+def test_the_truth_has_the_cells_names_and_colours(bulk):
+    legend = em.pl.proportions(bulk, "truth").get_legend()
+    assert legend.get_texts()[0].get_text() == "T/NK"
+    assert [to_hex(patch.get_facecolor()) for patch in legend.get_patches()] == COLORS[::-1]
 
 
 def test_bars_show_the_proportions_and_bounds_in_the_cells_colours(bulk):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
-from .._messages import InputError, listing, warn
-from ._names import annotation_columns, heads_genes, heads_names, is_summary
+from .._messages import InputError, listing, logger, warn
+from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_statistic, is_summary
 from ._numbers import MISSING, is_number
 from ._text import Row, Text
 
@@ -39,6 +39,10 @@ def find_layout(text: Text) -> Layout:
     numeric = [place for place, is_numeric in enumerate(_numeric_columns(lower, width)) if is_numeric and place]
 
     wide = [row for row in rows if _is_wide(row[1], width)]
+    # Above a narrow table, export details such as "Reads, 500" look like data.
+    details = len(list(takewhile(lambda row: len(row[1]) == 2 and not heads_names(row[1][0]), wide[:10])))
+    if details < len(wide) and heads_genes(wide[details][1][0]):
+        wide = wide[details:]
     headings = _headings(wide, width, numeric)
     header, skipped_lines = [""] * width, wide[0][0] - 1
     if headings:
@@ -67,7 +71,7 @@ def _headings(rows: list[Row], width: int, numeric: list[int]) -> list[Row]:
     for line, cells in rows:
         entries = [cell for place in numeric or [0] if place < len(cells) and (cell := cells[place]) not in MISSING]
         is_text = bool(entries) and not any(map(is_number, entries))
-        is_labelled = bool(cells[0]) and heads_names(cells[0])
+        is_labelled = bool(cells[0]) and heads_names(cells[0]) and not any(heads_names(row[0]) for _, row in headings)
         # Names may be numbers: some of them, or all of them beside an empty corner or in R's short header.
         may_be_names = not (all(map(is_number, entries)) and cells[0] and len(cells) >= width)
         is_first = not any(len(above) > 1 and (heads_names(above[0]) or width > 2) for _, above in headings)
@@ -103,17 +107,9 @@ def _choose_header(headings: list[Row], width: int) -> Row:
 def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
     """The column of names and those of values. The rest is annotation."""
     is_numeric, is_known = _numeric_columns(body, len(header)), annotation_columns(header)
-    for place in range(len(header)):  # the first column of text or of ids, which may follow row numbers or coordinates
-        if heads_genes(header[place]) or not (is_numeric[place] or is_known[place]):
-            name_column = place
-            break
-    else:
-        name_column = 0
-        if not heads_names(header[0]) or (len(header) > 2 and not any(header)):
-            raise InputError(
-                f"No column names the rows: the first, {header[0]!r}, holds numbers like the others. If they are ids, "
-                "head it 'gene' or 'sample'; otherwise add a first column of names."
-            )
+    name_column = _name_column(
+        header, body, [not (numeric or known) for numeric, known in zip(is_numeric, is_known, strict=True)]
+    )
     is_index = heads_names(header[0])
     values = [
         place
@@ -122,7 +118,29 @@ def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
     ]
     if not values:
         raise InputError(f"None of the columns ({listing(header)}) holds expression values.")
+    if totals := [name for name, numeric in zip(header, is_numeric, strict=True) if numeric and is_statistic(name)]:
+        logger.warning("The columns %s were taken for summaries of the others, not for data.", listing(totals))
     strays = [header[place] for place in range(values[0], values[-1]) if not (is_numeric[place] or is_known[place])]
     if strays:
         warn(f"The columns {listing(strays)} stand among the data but hold text, so they were taken for annotation.")
     return name_column, values
+
+
+def _name_column(header: list[str], body: list[list[str]], is_text: list[bool]) -> int:
+    """The first column that can name every row. It may follow row numbers, coordinates or symbols with gaps."""
+    if heads_samples(header[0]):
+        return 0
+    candidates = [place for place, name in enumerate(header) if is_text[place] or heads_genes(name)]
+    for place in candidates:
+        cells = [row[place] if place < len(row) else "" for row in body if len(row) > 1 and not is_summary(row[0])]
+        is_distinct = len({*cells}) > (0.5 if place == 0 or heads_genes(header[place]) else 0.9) * len(cells)
+        if is_distinct and "" not in cells and cells.count("NA") < 2:
+            return place
+    if heads_names(header[0]) and (any(header) or len(header) == 2 or is_text[0]):
+        return 0
+    if not candidates:
+        raise InputError(
+            f"No column names the rows: the first, {header[0]!r}, holds numbers like the others. If they are ids, "
+            "head it 'gene' or 'sample'; otherwise add a first column of names."
+        )
+    return candidates[0]

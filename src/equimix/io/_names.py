@@ -17,9 +17,10 @@ _SAMPLE_HEADING = re.compile(r"(sample|patient|subject|library|run|mixture|cellt
 _OTHER_HEADING = re.compile(r"(row)?(id|name)s?|index|x|unnamed0|")
 _ANNOTATION = re.compile(
     r"(gene|exon|transcript|eff|effective|feature)?(length|width)(bp|kb)?|chr|chrom|chromosome(name)?|seqnames?|strand"
-    r"|(gene)?(description|biotype|type)|gccontent|(row|grand)?(total|sum|mean|average|median)s?"
+    r"|(gene)?(description|biotype|type)|gccontent"
     r"|basemean|log2foldchange|logfc|logcpm|lfcse|pvalue|padj|adjpval|fdr|qvalue"
 )
+_STATISTIC = re.compile(r"(row|grand)?(total|sum|mean|average|median)s?")
 _COORDINATE = re.compile(r"(gene|chrom|tx)?(start|end|stop)(position)?|pos|position|mapinfo")
 _SUMMARY = re.compile(
     r"N_(unmapped|multimapping|noFeature|ambiguous)|(__)?(no_feature|ambiguous|too_low_aQual|not_aligned"
@@ -71,12 +72,13 @@ def annotation_columns(header: Sequence[str]) -> list[bool]:
     plain = [_plain(name) for name in header]
     # Without a chromosome beside them, "start" and "end" are as likely the samples of a time course.
     is_located = any(name.startswith(("chr", "seqname")) for name in plain)
-    return [
-        bool(
-            _ANNOTATION.fullmatch(name) or _GENE_HEADING.fullmatch(name) or (is_located and _COORDINATE.fullmatch(name))
-        )
-        for name in plain
-    ]
+    patterns = [_ANNOTATION, _STATISTIC, _GENE_HEADING] + [_COORDINATE] * is_located
+    return [any(pattern.fullmatch(name) for pattern in patterns) for name in plain]
+
+
+def is_statistic(name: str) -> bool:
+    """Whether the column adds up or averages the others."""
+    return bool(_STATISTIC.fullmatch(_plain(name)))
 
 
 def is_summary(name: str) -> bool:

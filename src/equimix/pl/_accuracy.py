@@ -48,7 +48,7 @@ def accuracy(
     >>> import equimix as em
     >>> cells = em.datasets.cohort()
     >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
-    >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", method="nnls")
+    >>> em.tl.deconvolve(bulk, cells, donor="donor", method="nnls")
     >>> len(em.pl.accuracy(bulk).axes)
     2
     """
@@ -95,6 +95,7 @@ def _scatter(ax: Axes, across: pd.DataFrame, up: pd.DataFrame, colors: Mapping[s
     for name, color in colors.items():
         ax.plot(across[name].to_numpy()[::step], up[name].to_numpy()[::step], color=color, **style.dots(across.size))
     limit = 1.04 * max(across.max(axis=None), up.max(axis=None))  # type: ignore[call-overload]
+    ax.set_box_aspect(1)
     ax.axline((0, 0), slope=1, color=style.FAINT, linewidth=1, zorder=0)
     scores = _metrics.overall(across.to_numpy(), up.to_numpy())
     correlation = f", mean r {scores['r']:.3f}" if np.isfinite(scores["r"]) else ""

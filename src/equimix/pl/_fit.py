@@ -37,14 +37,14 @@ def fit(adata: AnnData, key: str | None = None, *, n_genes: int = 15) -> Figure:
 
     Returns
     -------
-    A figure: the samples ranked by fit and, with a reference, by unexplained share, flagged ones in red; and the genes.
+    A figure: the samples ranked by fit and by unexplained share, flagged ones in red; and, with a reference, the genes.
 
     Examples
     --------
     >>> import equimix as em
     >>> cells = em.datasets.cohort()
     >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
-    >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", method="nnls")
+    >>> em.tl.deconvolve(bulk, cells, donor="donor", method="nnls")
     >>> len(em.pl.fit(bulk).axes)
     3
     """
@@ -99,7 +99,8 @@ def _ranked(ax: Axes, adata: AnnData, result: Result, measure: str) -> None:
     ax.set_ylim((min(0.8, np.nanmin(values) - 0.05), 1) if is_fit else (0, max(0.25, 1.05 * np.nanmax(values))))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     ax.set(xlabel="Samples, worst first", ylabel="Fit" if is_fit else "Unexplained share")
-    ax.set_title("Fit" if is_fit else f"{flagged.sum():,} of {adata.n_obs:,} samples flagged")
+    verdict = f"{flagged.sum():,} of {adata.n_obs:,} samples flagged" if "flagged" in result.obs else "Unexplained"
+    ax.set_title("Fit" if is_fit else verdict)
 
 
 def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = None) -> Figure:
@@ -123,7 +124,7 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     >>> import equimix as em
     >>> cells = em.datasets.cohort()
     >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
-    >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", method="nnls")
+    >>> em.tl.deconvolve(bulk, cells, donor="donor", method="nnls")
     >>> figure = em.pl.summary(bulk, groupby="condition")
     """
     key = resolve_key(adata, key)
@@ -134,11 +135,14 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     widths = [np.clip(0.25 * len(result.cell_types) * (1 + n_groups), 4, 10)] + [3] * (bool(measure) + has_truth)
     size = (
         max(9 + style.legend_width(result.cell_types), sum(widths) + 2.5),
-        8.5 + 0.8 * style.text_width(result.cell_types),
+        (8.5 if len(result.cell_types) <= 15 else 11) + 0.8 * style.text_width(result.cell_types),
     )
     figure = plt.figure(figsize=size, layout="constrained")
-    above, below = (figure.add_subfigure(half) for half in figure.add_gridspec(2, 1))
-    proportions(adata, key, groupby=groupby, ax=above.subplots())
+    halves = figure.add_gridspec(2, 1)
+    above, below = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
+    bars = proportions(adata, key, groupby=groupby, ax=above.subplots())
+    if adata.n_obs < 8:  # or one bar would fill the page
+        bars.set_box_aspect(3 / adata.n_obs)
     axes = [style.panel(ax, 0, 0) for ax in below.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]]
     proportions(adata, key, groupby=groupby, kind="types", ax=axes[0])
     if measure is not None:

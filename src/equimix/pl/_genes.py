@@ -64,7 +64,7 @@ def simplex(
     Examples
     --------
     >>> import equimix as em
-    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 30)
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(1), 30)
     >>> em.tl.iecp(bulk, n_types=5)
     >>> em.tl.iecp(bulk, n_types=5, equilibrate=False, key_added="plain")
     >>> len(em.pl.simplex(bulk, ["plain", "iecp"]).axes)
@@ -177,7 +177,7 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     Examples
     --------
     >>> import equimix as em
-    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 30)
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(1), 30)
     >>> em.tl.iecp(bulk, n_types=5)
     >>> len(em.pl.markers(bulk, n_genes=3).get_xticklabels())
     15

@@ -123,7 +123,8 @@ def _bars(ax: Axes, result: Result, order: Ints, codes: Ints, samples: list[str]
     else:
         ax.set(xticks=[], xlabel=f"{n_samples:,} samples" + (f", {per_bar} to a bar" if per_bar > 1 else ""))
     if groups != [""]:
-        has_room = all(len(name) <= 90 * size / n_samples for name, size in zip(groups, sizes, strict=True))
+        inches = 0.9 * ax.bbox.width / ax.figure.dpi
+        has_room = all(len(name) <= 11 * inches * size / n_samples for name, size in zip(groups, sizes, strict=True))
         top = ax.secondary_xaxis("top")
         centres = group_starts + sizes / 2 + gap * np.arange(len(groups))
         top.set_xticks(centres, [style.literal(name, 30) for name in groups], rotation=0 if has_room else 90)

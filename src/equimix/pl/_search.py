@@ -39,7 +39,7 @@ def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = Non
     Examples
     --------
     >>> import equimix as em
-    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 30)
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(1), 30)
     >>> em.tl.iecp(bulk, n_types=5)
     >>> em.pl.convergence(bulk).get_xlabel()
     'Round'

@@ -143,7 +143,7 @@ def mark_rows(ax: Axes, colors: Mapping[str, str]) -> None:
 
 def dots(count: int) -> dict[str, Any]:
     """How to draw this many points so that crowds stay legible."""
-    size, alpha = np.clip(300 / np.sqrt(count + 1), 2, 28), np.clip(30 / np.sqrt(count + 1), 0.15, 0.85)
+    size, alpha = np.clip(300 / np.sqrt(count + 1), 4, 28), np.clip(30 / np.sqrt(count + 1), 0.3, 0.85)
     return {
         "markersize": np.sqrt(size),
         "alpha": alpha,
