@@ -226,6 +226,7 @@ def test_table_keeps_its_values():
     reference = em.pp.reference(table)
     assert (reference.cell_size, reference.cells, reference.cell_types) == (None, None, ["T", "B", "NK"])
     np.testing.assert_array_equal(reference.type_sums, table)
+    np.testing.assert_array_equal(em.pp.reference(table.astype(object)).type_sums, table)
     np.testing.assert_allclose(reference.merge_types({"NK": "T"}).type_sums, [[0.2, 0.65, 0.25], [0.7, 0.2, 0.4]])
     assert em.pp.reference(table, cell_size={"B": 2, "NK": 3, "T": 1}).cell_size.tolist() == [1, 2, 3]
     as_anndata = ad.AnnData(table, obs=pd.DataFrame({"cell_type": table.index, "size": [1, 2, 3]}, table.index))

@@ -137,6 +137,14 @@ def test_profiles_give_the_published_design(profiles, tmp_path):
     assert stats.kstest(em.sim.mixtures(profiles, 500).obsm["truth"]["B"], stats.beta(3, 6).cdf).pvalue > 0.01
     np.testing.assert_allclose(em.sim.mixtures(profiles, composition=bulk.obsm["truth"]).X, bulk.X)
     bulk.write_h5ad(tmp_path / "bulk.h5ad")
+    assert list(ad.read_h5ad(tmp_path / "bulk.h5ad").uns["truth"]["cell_types"]) == ["T/NK", "B", "M"]
+
+
+def test_given_cell_sizes_set_the_shares_of_rna(profiles):
+    bulk = em.sim.mixtures(em.pp.reference(profiles, cell_size=[1, 2, 5]), 1, composition="even")
+    np.testing.assert_allclose(bulk.obsm["truth_rna"], [[1 / 8, 2 / 8, 5 / 8]])
+    with pytest.raises(em.InputError, match="only with single cells"):
+        em.sim.mixtures(profiles, donor="donor")
 
 
 def test_noise_has_the_stated_size(profiles):
@@ -193,6 +201,7 @@ def test_cells_are_drawn_evenly_and_added_exactly(cohort):
     np.testing.assert_array_equal(mixing.add_cells(picks, cohort.X), (picks @ cohort.X).toarray())
 
 
+@pytest.mark.filterwarnings("ignore:All cells are from one donor")
 def test_split_is_the_papers(cohort):
     references, test = em.sim.split_donors(cohort, **COLUMNS, n_reference=4, n_test=2)
     donors = {name: set(reference.donors) for name, reference in references.items()}

@@ -76,6 +76,8 @@ def require_cells(cells: object) -> None:
 def find_counts(cells: AnnData, layer: str | None) -> Counts:
     """The place that ``layer`` names (``"X"`` and ``"raw"`` too), or else the one that holds counts."""
     places = dict(_places(cells))
+    if not places:
+        raise InputError("The single-cell data hold no values: no `X`, layer or `raw`.")
     if layer is not None:
         require_choice(layer, places, "layer")
     likely = [name for name in places if name == "X" or _NAMED_LIKE_COUNTS.search(name)] if layer is None else [layer]
@@ -87,8 +89,8 @@ def find_counts(cells: AnnData, layer: str | None) -> Counts:
         if chosen is None:
             fix = f"Whole numbers are in {listing(whole)}: choose with `layer=`." if whole else "Add them as a layer."
             raise InputError(
-                f"There are no counts in {listing(likely)}: the values look log-normalised, scaled or missing, and "
-                f"only counts can be summed. {fix}"
+                f"There are no counts in {listing(likely or places)}: the values look log-normalised, scaled or "
+                f"missing, and only counts can be summed. {fix}"
             )
     logger.info("Reading counts from %r.", chosen)
     var = cells.raw.var if chosen == "raw" and "raw" not in cells.layers else cells.var

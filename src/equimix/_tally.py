@@ -122,7 +122,7 @@ def _add_block(block: Any, codes: Ints, first_gene: int, sums: Floats, totals: F
         return
     rows = rows[np.argsort(codes[rows].astype(np.min_scalar_type(len(sums))), kind="stable")]
     # Threads get whole groups, so that no two write to one row and the result does not depend on their number.
-    n_parts = n_threads() if block.nnz > 2 * _BLOCK_ENTRIES else 1
+    n_parts = n_threads() if block.nnz > _BLOCK_ENTRIES // 2 else 1
     in_order = codes[rows]
     parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
     genes = block.indices.view(f"u{block.indices.itemsize}")
@@ -132,7 +132,7 @@ def _add_block(block: Any, codes: Ints, first_gene: int, sums: Floats, totals: F
         raise InputError("The sparse matrix of the cells is damaged: it has entries beyond its last gene.")
 
 
-@kernel
+@kernel(fastmath={"reassoc"})
 def _add_rows(
     values: Floats,
     genes: Ints,
@@ -147,15 +147,18 @@ def _add_rows(
     """Add these CSR rows to their groups. A negative value makes its cell's total NaN."""
     for row in rows:
         target = sums[codes[row], first_gene:]
-        total, positive, negative = 0.0, 0, 0
-        for entry in range(starts[row], starts[row + 1]):
-            gene, value = genes[entry], values[entry]
-            if gene >= np.uint64(len(target)):
-                return False
-            target[gene] += value
-            total += value
-            positive += value > 0
-            negative += value < 0
+        own_values, own_genes = values[starts[row] : starts[row + 1]], genes[starts[row] : starts[row + 1]]
+        total, positive, negative, last = 0.0, 0, 0, np.uint64(0)
+        # Two loops: the first is vectorised, and the second is short enough to overlap many cache misses.
+        for entry in range(len(own_values)):
+            total += own_values[entry]
+            positive += own_values[entry] > 0
+            negative += own_values[entry] < 0
+            last = max(last, np.uint64(own_genes[entry]))
+        if last >= np.uint64(len(target)):
+            return False
+        for entry in range(len(own_values)):
+            target[own_genes[entry]] += own_values[entry]
         totals[row] += np.nan if negative else total
         detected[row] += positive
     return True

@@ -142,6 +142,7 @@ def _from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None,
             f"The table has {len(names):,} rows ({listing(names, 3)}), and the limit is {MAX_TYPES} cell types. If "
             "the rows are genes, pass `table.T`."
         )
+    table = table.infer_objects()  # transposing a table that had a text column leaves numbers as objects
     if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in "iufb"]:
         raise InputError(f"The columns {listing(text)} are not numbers. Put the types' names in the table's index.")
     values = table.to_numpy(np.float64, na_value=np.nan)

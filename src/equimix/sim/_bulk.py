@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._cells import in_memory
 from .._matrix import closure
-from .._store import storable_table
+from .._store import storable, storable_table
 from .._types import Floats, Ints
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def simulated_bulk(
     cell_types: Sequence[str],
     cells: Floats | Ints,
     rna: Floats,
+    colors: Mapping[str, str],
     hidden: Sequence[str] = (),
 ) -> AnnData:
     """Samples with their truth, from the samples x types amounts of ``cells`` and ``rna`` that went into them."""
@@ -39,7 +40,8 @@ def simulated_bulk(
             obs[f"hidden{ending}"] = shares[:, ~is_shown].sum(axis=1)
             shares = np.where(shares[:, is_shown].any(axis=1, keepdims=True), closure(shares[:, is_shown]), np.nan)
         obsm[f"truth{ending}"] = storable_table(shares, obs.index, shown)
-    return AnnData(values, obs=obs, var=var.copy(), obsm=obsm, uns={"simulated": True})
+    labels = storable({"cell_types": shown, "colors": [colors.get(name, "") for name in shown]})
+    return AnnData(values, obs=obs, var=var.copy(), obsm=obsm, uns={"simulated": True, "truth": labels})
 
 
 def sample_names(labels: pd.DataFrame) -> pd.Index:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .. import mixing, pp
-from .._cells import find_counts, group_cells, read_origin, read_types, require_cells
+from .._cells import find_counts, group_cells, read_origin, read_types, require_cells, type_colors
 from .._matrix import closure, indicator, require_memory, row_blocks
 from .._messages import InputError, listing, require_choice
 from .._types import Floats, Ints, Modality, Seed
-from ..reference import UNKNOWN, known_names
+from ..reference import UNKNOWN, Reference, known_names
 from ._bulk import shared_annotations, simulated_bulk
 from ._compositions import Design, per_sample, read_design
 
@@ -27,7 +27,7 @@ _MOST_READS = 10**12
 
 
 def mixtures(
-    source: AnnData | pd.DataFrame,
+    source: AnnData | pd.DataFrame | Reference,
     n_samples: int | None = None,
     *,
     cell_type: str = "cell_type",
@@ -53,7 +53,8 @@ def mixtures(
     Parameters
     ----------
     source
-        Single cells, in memory or on disk, or a cell types x genes table.
+        Single cells, in memory or on disk, or a cell types x genes table, which may have been through
+        :func:`equimix.pp.reference` to get its ``scale`` or ``cell_size``.
     n_samples
         How many mixtures; by default 30, or one for each row of a given ``composition``.
     cell_type, donor, condition
@@ -99,29 +100,32 @@ def mixtures(
     ([50000.0, 50000.0, 50000.0], (3, 5))
     """
     require_choice(modality, get_args(Modality), "modality")
-    is_table, generator = isinstance(source, pd.DataFrame), np.random.default_rng(rng)
+    is_table, generator = isinstance(source, pd.DataFrame | Reference), np.random.default_rng(rng)
     concentration = (3.0 if is_table else 1.0) if concentration is None else concentration
     if not (isinstance(concentration, Real) and 0 < concentration < np.inf):
         raise InputError(f"`concentration` must be a positive number, not {concentration!r}.")
     if not (isinstance(noise, Real) and 0 <= noise <= 10):
         raise InputError(f"`noise` is a standard deviation from 0 to 10, such as 0.2, not {noise!r}.")
     if is_table:
-        profiles = pp.reference(source).profiles
+        if layer is not None or not {donor, condition} <= {"auto", None}:
+            raise InputError("`donor`, `condition` and `layer` can be used only with single cells in an AnnData.")
+        profiles = _profiles_per_cell(source, modality)
         _check_table(profiles, modality, composition, depth)
-        cell_types = list(profiles.index)
+        cell_types, colors = list(profiles.index), {}
     else:
         require_cells(source)
         if noise or modality == "methylation":
             raise InputError("`noise` and methylation are for a table of profiles. Single cells bring their own noise.")
-        types = read_types(source, cell_type)
-        cell_types = list(types.categories)
+        types, counts = read_types(source, cell_type), find_counts(source, layer)
+        cell_types, colors = list(types.categories), type_colors(source, cell_type)
         n_cells = 500 if n_cells is None else n_cells
 
     hidden = known_names(hide, cell_types, "cell type")
     if set(hidden) == set(cell_types):
         raise InputError("`hide` names every cell type; leave at least one.")
     design = read_design(composition, n_samples, cell_types)
-    n_genes, job, fix = source.shape[1], f"Making {design.n_samples:,} mixtures", "Make them in several smaller calls."
+    n_genes = len(profiles.columns) if is_table else len(counts.var)
+    job, fix = f"Making {design.n_samples:,} mixtures", "Make them in several smaller calls."
     require_memory(design.n_samples * ((8 if is_table else 4) * n_genes + 64 * len(cell_types) + 200), job, fix)
     depths = None if depth is None else per_sample(depth, design.n_samples, "depth", _MOST_READS)
     totals = None if n_cells is None else per_sample(n_cells, design.n_samples, "n_cells", _MOST_CELLS)
@@ -134,12 +138,11 @@ def mixtures(
         var = pd.DataFrame(index=profiles.columns)
     else:
         assert totals is not None
-        require_memory(32 * np.minimum(totals, source.shape[0]).sum(), job, fix)
+        require_memory(32 * np.minimum(totals, len(types)).sum(), job, fix)
         cell_pools = _pools(source, {"donor": donor, "condition": condition}, types)
         stock = (indicator(cell_pools, cell_pools.max() + 1) @ indicator(types.codes, len(cell_types)).T).toarray()
         amounts, sample_pools = _plan(design, stock, totals, concentration, cell_types, generator)
         picks = mixing.pick_cells(amounts, types.codes, generator, cell_pools=cell_pools, sample_pools=sample_pools)
-        counts = find_counts(source, layer)
         is_picked = np.bincount(picks.indices, minlength=len(types)) > 0
         cell_totals = counts.tally(np.where(is_picked, types.codes, -1), len(cell_types)).totals
         rna = (picks @ (indicator(types.codes, len(cell_types)) * cell_totals).T).toarray()
@@ -154,7 +157,18 @@ def mixtures(
         mixing.draw_reads(values, depths, generator)
     if totals is not None:
         obs = obs.assign(n_cells=totals)
-    return simulated_bulk(values, obs, var, cell_types=cell_types, cells=amounts, rna=rna, hidden=hidden)
+    return simulated_bulk(values, obs, var, cell_types=cell_types, cells=amounts, rna=rna, colors=colors, hidden=hidden)
+
+
+def _profiles_per_cell(source: pd.DataFrame | Reference, modality: Modality) -> pd.DataFrame:
+    reference = source if isinstance(source, Reference) else pp.reference(source)
+    if reference.cells is not None:
+        raise InputError("Mix the single cells that this reference was made from, or its `.profiles`.")
+    profiles = reference.profiles
+    if reference.cell_size is None or modality == "methylation":
+        return profiles
+    sizes = reference.cell_size / reference.cell_size.mean()
+    return profiles.mul(sizes * profiles.sum(axis=1).mean() / profiles.sum(axis=1), axis=0)
 
 
 def _check_table(profiles: pd.DataFrame, modality: Modality, composition: object, depth: object) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._cells import find_counts, group_cells, read_labels, read_types, require_cells
+from .._cells import find_counts, group_cells, read_labels, read_types, require_cells, type_colors
 from .._messages import InputError, listing, warn
 from ._bulk import sample_names, shared_annotations, simulated_bulk
 
@@ -64,6 +64,7 @@ def pseudobulk(
 
     counts = find_counts(cells, layer)
     found = counts.tally(np.where(used, codes, -1), len(samples))
-    rna = np.bincount(entries, found.totals[used], minlength=numbers.size).reshape(shape)
+    rna = np.bincount(entries, found.totals[used], minlength=numbers.size).astype(np.float64).reshape(shape)
     obs = shared_annotations(cells, codes).assign(n_cells=numbers.sum(axis=1)).set_axis(names)
-    return simulated_bulk(found.sums, obs, counts.var, cell_types=list(types.categories), cells=numbers, rna=rna)
+    cell_types, colors = list(types.categories), type_colors(cells, cell_type)
+    return simulated_bulk(found.sums, obs, counts.var, cell_types=cell_types, cells=numbers, rna=rna, colors=colors)

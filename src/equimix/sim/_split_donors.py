@@ -143,7 +143,9 @@ class Cohort:
         names = sample_names(samples[["donor"]] if samples["donor"].is_unique else samples)
         obs = obs.assign(n_cells=numbers.sum(axis=1).astype(np.int64)).set_axis(names)
         values = members @ reference.sums
-        return simulated_bulk(values, obs, reference.var, cell_types=reference.cell_types, cells=numbers, rna=rna)
+        return simulated_bulk(
+            values, obs, reference.var, cell_types=reference.cell_types, cells=numbers, rna=rna, colors=reference.colors
+        )
 
     def _sample_of_cells(self) -> Ints:
         codes, found = group_cells({role: read_labels(self.cells, column) for role, column in self.columns.items()})
