@@ -75,8 +75,7 @@ def test_a_shallow_library_and_wild_genes_do_not_become_types():
     rng = np.random.default_rng(1)
     x[0] = rng.poisson(x[0] / 500)
     x[:, :20] *= rng.lognormal(0, 1, (30, 20))
-    with warnings.catch_warnings(action="ignore", category=EquimixWarning):
-        assert rmse(truth[1:], fit(x, 4).proportions[1:]) < 0.02
+    assert rmse(truth[1:], fit(x, 4).proportions[1:]) < 0.02
 
 
 @pytest.mark.parametrize(("n_samples", "noise"), [(30, 0), (30, 0.2), (320, 0.2)])
@@ -180,7 +179,7 @@ def test_two_batches_of_a_type_do_not_take_the_place_of_a_rare_type():
 def test_an_unknown_batch_effect_is_removed():
     x, truth, _ = simulate(n_genes=3000)
     x[::2] *= np.random.default_rng(1).lognormal(0, 0.3, 3000)
-    with warnings.catch_warnings(action="ignore", category=EquimixWarning):
+    with pytest.warns(EquimixWarning, match="removed as batch effects"):
         result = fit(x, 4)
     assert result.details["n_batch_effects"] >= 1
     assert rmse(truth, result.proportions) < 0.025

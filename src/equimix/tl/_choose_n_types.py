@@ -36,7 +36,7 @@ def choose_n_types(
     Each cell type adds one component to the variation between samples. The recommended criterion,
     ``"signal_to_noise"``, is the variance of the last component kept over that of the next. The choice is the step
     that leads down to independent noise. If there is no such step, as when donors differ as much as rare types do,
-    a warning says so and several numbers are marked plausible. ``n_types="auto"`` in :func:`iecp` makes the same choice.
+    a warning says so and several numbers are marked plausible. ``n_types="auto"`` in :func:`iecp` chooses alike.
 
     Parameters
     ----------

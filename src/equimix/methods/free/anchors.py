@@ -52,7 +52,9 @@ def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
     totals = profiles.sum(axis=0)
     # A back end can leave a type empty. Nothing is known of its size, and it must not spoil the others'.
     present = (totals > 0) & (shares.sum(axis=0) > 0)
-    chances, means, spreads = np.ones(1), np.zeros((1, len(totals))), np.zeros(1)
+    chances: Floats = np.ones(1)
+    spreads: Floats = np.zeros(1)
+    means = np.zeros((1, len(totals)))
     if present.sum() > 1:
         chances, found, spreads = _posterior(shares[:, present], profiles[:, present])
         means = np.zeros((len(chances), len(totals)))

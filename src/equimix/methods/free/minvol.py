@@ -75,7 +75,7 @@ class Minvol(FreeMethod):
         order = np.append(np.arange(n_known), n_known + np.argsort(-shares.mean(axis=0)[n_known:], kind="stable"))
         solution = replace(solution, membership=solution.membership[:, order])
         draws = _draw_shares(solution, genes, problem) if problem.n_draws else None
-        details = _report(solution, genes) | {"n_batch_effects": n_batches}
+        details = _report(solution, genes, n_batches)
         return FreeFit(shares[:, order], _type_profiles(solution), draws, details)
 
 
@@ -236,7 +236,7 @@ def _draw_shares(solution: _Solution, genes: Genes, problem: FreeProblem) -> Flo
     return closure(_amounts(amounts, changes) * scales[:, None, :]) @ parts
 
 
-def _report(solution: _Solution, genes: Genes) -> dict[str, object]:
+def _report(solution: _Solution, genes: Genes, n_batches: int) -> dict[str, object]:
     """Warn of what the data cannot support, and return it for the record."""
     n_samples, size = solution.subspace.axes.shape
     n_types = solution.membership.shape[1]
@@ -254,10 +254,16 @@ def _report(solution: _Solution, genes: Genes) -> dict[str, object]:
             f"{size} components were joined into {n_types} cell types, because some are alike and never share a "
             f"sample, as batches of one type are. Ask for {size} types to see them apart."
         )
-    elif _has_rival(genes, solution.subspace):
+    elif n_batches or _has_rival(genes, solution.subspace):
+        removed = f" (components removed as batch effects: {n_batches})" if n_batches else ""
         warn(
-            f"The samples vary in more ways than {n_types} cell types explain, so the proportions may follow donors, "
-            "batches or further types. Check `tl.choose_n_types` and `tl.markers`, and use a reference if there is one."
+            f"The samples vary in more ways than {n_types} cell types explain{removed}, so the proportions may follow "
+            "donors, batches or further types. Check `tl.choose_n_types` and `tl.markers`, or use a reference."
         )
     step = steps(solution.subspace)[size - 1] if n_samples > size else np.nan
-    return {"n_components": size, "unresolved_types": unresolved, "signal_to_noise": float(step)}
+    return {
+        "n_components": size,
+        "unresolved_types": unresolved,
+        "signal_to_noise": float(step),
+        "n_batch_effects": n_batches,
+    }

@@ -16,15 +16,16 @@ from .minvol_cloud import Genes, Subspace
 #: Bounds on squared skewness plus a quarter of the squared excess kurtosis (Jarque and Bera). A spare direction is
 #: removed if it is roughly normal; one that may be a cell type is doubted only if it is closely so.
 ROUGHLY_NORMAL = 0.15
-CLOSELY_NORMAL = 0.01
+CLOSELY_NORMAL = 0.02
 # With fewer genes, chance alone moves that statistic by as much.
 _LEAST_GENES = 500
 
 
 def without_batches(genes: Genes, wide: Subspace, n_types: int, most_shape: float) -> tuple[Genes, int]:
     """The genes less the normal directions of a subspace that is wider than the types need, and how many those are."""
-    # Noise is normal too, so only the quieter genes show a direction's own shape.
-    quiet = wide.variances <= np.quantile(wide.variances, 0.6)
+    # Noise is normal too, so only the quieter genes show a direction's own shape. Markers are noisier than their
+    # brightness suggests and must stay in; wild genes must not.
+    quiet = (wide.trend <= np.quantile(wide.trend, 0.6)) & (wide.variances < 10 * wide.trend)
     if quiet.sum() < _LEAST_GENES:
         return genes, 0
     varying = wide.axes - wide.axes.mean(axis=0)
@@ -45,4 +46,8 @@ def without_batches(genes: Genes, wide: Subspace, n_types: int, most_shape: floa
     if len(batches) == 0:
         return genes, 0
     effects = basis @ np.linalg.inv(directions)[batches].T @ (loadings @ directions[:, batches]).T
-    return replace(genes, ratios=np.subtract(genes.ratios, effects, out=effects)), len(batches)
+    # The effect multiplies, so subtracting it would leave its product with the proportions.
+    ratios = np.divide(genes.ratios, np.maximum(1 + effects, 0.2, out=effects), out=effects)
+    means = ratios.mean(axis=0)
+    ratios /= means
+    return replace(genes, ratios=ratios, means=genes.means * means), len(batches)

@@ -139,9 +139,9 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
     freedom = n_samples - size
     # Edges are lowered a hair, so that rounding cannot move a gene that lies on one.
     edges = np.quantile(genes.means, np.linspace(0, 1, min(20, n_genes // 50 + 1), endpoint=False)) * (1 - 1e-9)
-    bins = np.searchsorted(edges, genes.means)
-    weights, block = np.ones(n_samples), None
-    variances = np.einsum("ng,ng->g", ratios, ratios) / n_samples - 1 + 1e-3
+    codes = np.searchsorted(edges, genes.means)
+    bins = [np.flatnonzero(codes == code) for code in np.flatnonzero(np.bincount(codes))]
+    (weights, variances), block = _first_weights(ratios), None
     for round_ in range(_ROUNDS + 1):
         spectrum, block = _leading(ratios, weights, 1 / variances, max(size + 1, n_components), block)
         axes = block[:, :size]
@@ -154,8 +154,9 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
         left = np.einsum("ng,ng,n->g", ratios, ratios, weights**2) - (positions**2).sum(axis=1)
         own = np.maximum(left / freedom, _LEAST_VARIANCE)
         trend = np.empty(n_genes)
-        for members in (bins == value for value in np.unique(bins)):
-            trend[members] = np.median(own[members]) / (1 - 2 / (9 * freedom)) ** 3  # the median of a chi-squared
+        for members in bins:
+            trend[members] = np.partition(own[members], len(members) // 2)[len(members) // 2]
+        trend /= (1 - 2 / (9 * freedom)) ** 3  # the median of a chi-squared
         variances = (freedom * own + _TREND_WEIGHT * trend) / (freedom + _TREND_WEIGHT)
         if round_ < _ROUNDS:
             # The tenths keep a sample that the fit passes through from earning an ever greater weight.
@@ -165,6 +166,21 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
     # Weighted by its own variance, a gene leaves about 1 in a component of noise; far less means there is none.
     noise = max(left_in_samples.sum() / max(freedom, 1), 0.5)
     return Subspace(axes / weights[:, None], positions, variances, trend, weights, spectrum / n_genes, noise)
+
+
+def _first_weights(ratios: Floats) -> tuple[Floats, Floats]:
+    """Sample weights and gene variances to start from.
+
+    A failed sample must start low: once it has a component of its own, it leaves no residual to give it away.
+    """
+    n_samples = len(ratios)
+    precisions = 1 / (np.einsum("ng,ng->g", ratios, ratios) / n_samples - 1 + 1e-3)
+    deviations = np.einsum("ng,ng,g->n", ratios, ratios, precisions) - 2 * ratios @ precisions + precisions.sum()
+    deviations = np.maximum(deviations, 0) + 1e-3
+    squares = np.minimum(1, 2 * np.median(deviations) / deviations) ** 2
+    squares /= squares.mean()
+    variances = np.einsum("ng,ng,n->g", ratios, ratios, squares) / n_samples - (squares @ ratios / n_samples) ** 2
+    return np.sqrt(squares), variances + 1e-3
 
 
 def _leading(

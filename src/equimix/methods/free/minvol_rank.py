@@ -56,8 +56,9 @@ def supported_subspace(genes: Genes, most: int, least: int = 1) -> Subspace:
     subspace = find_subspace(genes, most)
     while subspace.size > least:
         strength = subspace.spectrum[subspace.size - 1] / noise_ceiling(genes, subspace)
-        untestable = subspace.size == len(subspace.axes)
-        if strength > (1 if untestable else 3):
+        freedom = len(subspace.axes) - subspace.size
+        # Fitting inflates a component of noise, the more so the fewer samples are to spare.
+        if strength > (1.4 + 4 / freedom if freedom else 1):
             break
         smaller = find_subspace(genes, subspace.size - 1)
         if strength > 1 and n_missed(genes, smaller):

@@ -69,7 +69,7 @@ def tighten(
     moves = _STEP * null_space(np.vstack([rules, np.eye(size * size)[fixed]]))
     if moves.size == 0:
         return facets
-    for blur in _BLURS:
+    for blur, tolerance in zip(_BLURS, (1e-5, 1e-10), strict=True):
         noise = facets @ covariances @ facets.T + blur**2 * (np.eye(size) - 1 / size)
         best = minimize(
             _loss,
@@ -77,7 +77,7 @@ def tighten(
             args=(moves, points @ facets.T, noise, axes @ np.linalg.inv(facets), absent),
             jac=True,
             method="L-BFGS-B",
-            options={"maxiter": 300, "ftol": 1e-13, "gtol": 1e-8, "maxcor": 30},
+            options={"maxiter": 300, "ftol": tolerance, "gtol": 1e-8, "maxcor": 30},
         )
         facets = (np.eye(size) + (moves @ best.x).reshape(size, size)) @ facets
     return facets
