@@ -13,7 +13,7 @@ from ..._parallel import thread_map
 from ..._types import Floats, Modality
 from ...solvers import least_squares
 from .base import BasedFit, BasedMethod, BasedProblem
-from .gls_intervals import bounds
+from .gls_intervals import bounds, error_variance
 from .gls_reference import Signature, cell_sizes, evenly_spaced, expression_signature, leading_axes, table_signature
 from .gls_solver import ErrorModel, Solution, regress
 
@@ -48,13 +48,26 @@ class GLS(BasedMethod):
         signature, samples = _on_markers(problem)
         cohort, each = _fit_cohort(samples, signature, _FLOOR[problem.modality])
         shares = closure(each.weights / signature.shared_part)
-        sizes, size_variance = (None, None) if reference.cells is None else cell_sizes(reference)
-        return BasedFit(
-            shares,
-            cell_size=sizes,
-            bounds=bounds(problem, shares, cohort, each, sizes, size_variance),
-            details={"n_markers": len(signature.genes)},
-        )
+        sizes, size_variance = _sizes(problem)
+        limits = None
+        if problem.interval is not None:
+            proportions = closure(shares / sizes)
+            n_cells = None if reference.cells is None else reference.n_cells
+            limits = bounds(
+                proportions, error_variance(proportions, cohort, each, n_cells, size_variance), problem.interval
+            )
+        return BasedFit(shares, cell_size=sizes, bounds=limits, details={"n_markers": len(signature.genes)})
+
+
+def _sizes(problem: BasedProblem) -> tuple[Floats, Floats | float]:
+    """What turns shares of the signal into the problem's unit, and the variance of its logarithm between donors."""
+    reference = problem.reference
+    if problem.unit == "rna" or problem.modality == "methylation" or reference.cell_size is None:
+        return np.ones(len(reference.cell_types)), 0
+    if reference.cells is None:
+        return reference.cell_size, 0
+    sizes, variance = cell_sizes(reference)
+    return reference.cell_size if reference.cell_size_given else sizes, variance
 
 
 def _on_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
