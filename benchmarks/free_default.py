@@ -161,7 +161,9 @@ def donors(repeats: int) -> None:
             bulks = [draw(rng=seed) for seed in range(repeats // 4)]
             groups[f"{name}, {label}"] = (with_truth(bulk.X, bulk.obsm["truth"].to_numpy()) for bulk in bulks)
     degraded = read("mix_gse64098_celllines")
-    for label, kept in (("all", degraded), ("intact", degraded[~degraded.obs["degraded"]])):
+    intact = degraded[~degraded.obs["degraded"]]
+    parts = {"all": degraded, "intact": intact, "intact, one protocol": intact[intact.obs["library"] == "mRNA"]}
+    for label, kept in parts.items():
         groups[f"gse64098, {label}"] = iter([with_truth(np.array(kept.X), np.asarray(kept.obsm["truth"]))])
     show("Pseudo-bulks of real cells, and degraded RNA", mean_scores(groups))
 
