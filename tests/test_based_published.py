@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import equimix as em
-from equimix import _matrix
-from equimix._messages import EquimixWarning, InputError
+from equimix import EquimixWarning, InputError, _matrix
 from equimix.methods import Blade, Dissect, InstaPrism, Music, Music2, NuSVR, Scaden
 from equimix.methods.based import blade_model, music2, nusvr_signature
 from equimix.methods.based.nusvr_solver import fit_nusvr
@@ -336,7 +335,7 @@ def test_blade_searches_and_finds_a_change_within_one_type(reference):
         (lambda: NuSVR(pd.DataFrame(1.0, ["type_1"], ["a"])), "a row for each"),
         (lambda: NuSVR(pd.DataFrame(1.0, [f"type_{n}" for n in "1234"], ["a"])), "Only 0 of the signature's genes"),
         (lambda: Blade(alpha=(1, -1)), "`alpha` must be a positive"),
-        (lambda: Blade(genes="nowhere"), "'nowhere' are not in both"),
+        (lambda: Blade(genes="nowhere"), "no genes 'nowhere'"),
         (lambda: Dissect(n_networks=0), "`n_networks`"),
         (lambda: Scaden.fast(n_steps=0.5), "`n_steps`"),
     ],

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..._matrix import closure, indicator, require_memory
-from ..._messages import InputError, listing, require_count
+from ..._messages import InputError, listing, require_count, warn
 from ..._parallel import thread_map
 from ..._types import Ints
 from .base import BasedFit, BasedMethod, BasedProblem
@@ -71,8 +71,10 @@ class Blade(BasedMethod):
         reference = problem.reference
         profiles, names = reference.type_sums[:, problem.reference_genes], reference.var.index[problem.reference_genes]
         wanted = np.ravel(self.genes).tolist()
+        if unknown := [name for name in wanted if name not in reference.var.index]:
+            raise InputError(f"The reference has no genes {listing(unknown)}; its own are like {listing(names, 3)}.")
         if missing := [name for name in wanted if name not in names]:
-            raise InputError(f"The genes {listing(missing)} are not in both bulk and reference ({listing(names, 3)}).")
+            warn(f"BLADE gives no expression for {listing(missing)}, which the bulk lacks or `mask_var` leaves out.")
         markers = top_markers(profiles, self.genes_per_type)
         others = np.setdiff1d(np.flatnonzero(names.isin(wanted)), markers)
         n_variables = problem.bulk.shape[0] * len(profiles) * max(len(markers), len(others))

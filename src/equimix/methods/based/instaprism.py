@@ -21,8 +21,8 @@ _PROFILE_FLOOR = 1e-8
 # A gene is an outlier if it takes more than this share of a sample, in more than this share of the samples.
 _OUTLIER_SHARE, _OUTLIER_SAMPLES = 0.01, 0.1
 _UNSETTLED = 0.01
-# Samples x genes that go through all their steps together, few enough to stay in the processor's cache.
-_CACHED_ENTRIES = 2**15
+# A step works on tiles of this many samples x genes, which stay in the processor's cache.
+_TILE_ENTRIES = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,8 +133,7 @@ def _fit_cohort(
     def runs(rows: slice) -> Iterator[tuple[Floats, Floats]]:
         bulk = problem.bulk.read(rows, genes)
         if own is None:
-            for run in row_blocks(len(bulk), len(genes), _CACHED_ENTRIES):
-                yield bulk[run], states.profiles
+            yield bulk, states.profiles
             return
         first, weights, code = own
         expected = weights[rows][:, first.types == code] @ first.profiles[first.types == code]
@@ -153,11 +152,15 @@ def _em_steps(bulk: Floats, profiles: Floats, n_steps: int) -> Floats:
     """The weights before and after the last step, from equal ones."""
     padded = profiles + profiles[profiles > 0].min()
     weights = before = np.full((len(bulk), len(profiles)), 1 / len(profiles))
-    ratios = np.empty_like(bulk)
     bulk = closure(bulk)  # then every step keeps the weights' sum at 1
+    runs = row_blocks(bulk.shape[1], len(bulk), _TILE_ENTRIES)
+    tiles = [(bulk[:, run].copy(), padded[:, run].copy()) for run in runs]
     for _ in range(n_steps):
-        np.divide(bulk, np.matmul(weights, padded, out=ratios), out=ratios)
-        before, weights = weights, weights * (ratios @ padded.T)
+        gains = np.zeros_like(weights)
+        for values, levels in tiles:
+            expected = weights @ levels
+            gains += np.divide(values, expected, out=expected) @ levels.T
+        before, weights = weights, weights * gains
     return np.stack([before, weights])
 
 

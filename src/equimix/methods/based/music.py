@@ -128,7 +128,7 @@ def summarise(problem: BasedProblem) -> Basis:
     pairs, pair_of_group = np.unique(reference.type_codes * n_donors + reference.donor_codes, return_inverse=True)
     totals = np.bincount(pair_of_group, reference.sums.sum(axis=1))
     sizes = totals / np.bincount(pair_of_group, reference.groups["n_cells"])
-    expressed = reference.type_sums.any(axis=0)[problem.reference_genes]
+    expressed = reference.type_sums.sum(axis=0)[problem.reference_genes] > 0
     sums = indicator(pair_of_group, len(pairs)) @ reference.sums.take(problem.reference_genes[expressed], axis=1)
 
     counted = totals > 0
@@ -138,7 +138,7 @@ def summarise(problem: BasedProblem) -> Basis:
     variances = members @ (profiles - means[type_of_pair]) ** 2 / np.maximum(donors - 1, 1)[:, None]
     _report_single_donors(reference, donors < 2)
     if reference.cell_size is None:
-        cell_size = np.ones(n_types)
+        cell_size: Floats = np.ones(n_types)
     else:
         cell_size = reference.cell_size if reference.cell_size_given else members @ sizes[counted] / donors
     return Basis(means, variances, cell_size, problem.bulk_genes[expressed])

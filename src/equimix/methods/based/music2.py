@@ -181,7 +181,7 @@ def changed_genes(control: Floats, case: Floats, rare: Bools, fold_change: float
     size, spread = np.abs(change.mean(axis=0)), change.std(axis=0, ddof=1)
     steadiness = size / np.maximum(spread, 1e-12)
     levels = np.stack([np.expm1(logs).mean(axis=0) for logs in (control, case)])
-    expressed = (levels > np.quantile(levels, _SILENT_QUANTILE, axis=1, keepdims=True)).any(axis=0)
+    expressed = (levels > np.quantile(levels, _SILENT_QUANTILE, axis=1, keepdims=True)).max(axis=0)
     flagged = np.zeros(len(size), dtype=bool)
     for code in np.flatnonzero(expressed.any(axis=0)):
         tested, statistic = expressed[:, code], steadiness[:, code]

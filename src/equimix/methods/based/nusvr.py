@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._matrix import closure, row_blocks
-from ..._messages import InputError, listing, require_count
+from ..._messages import InputError, listing, progress, require_count
 from ..._parallel import thread_map
 from ..._types import Floats, Ints
 from .base import BasedFit, BasedMethod, BasedProblem
@@ -66,12 +66,9 @@ class NuSVR(BasedMethod):
         if self.s_mode:
             signature = adjust_signature(problem, genes)
         design = _standardise(signature, axis=None)
-
-        def fit_block(rows: slice) -> tuple[Floats, Floats]:
-            return _regress(design, problem.bulk.read(rows, problem.bulk_genes[genes]))
-
-        blocks = row_blocks(problem.bulk.shape[0], len(genes), _ENTRIES_PER_TASK)
-        shares, quality = map(np.vstack, zip(*thread_map(fit_block, blocks, "Support-vector regression"), strict=True))
+        blocks = progress(problem.bulk.blocks(), "Support-vector regression")
+        fits = [_regress(design, problem.bulk.read(rows, problem.bulk_genes[genes])) for rows in blocks]
+        shares, quality = map(np.vstack, zip(*fits, strict=True))
         names = problem.reference.var.index[problem.reference_genes[genes]]
         details = {
             "signature": pd.DataFrame(signature.T, index=names),
@@ -100,9 +97,8 @@ class NuSVR(BasedMethod):
         for rows in problem.bulk.blocks():
             inside = (samples >= rows.start) & (samples < rows.stop)
             drawn[inside] = np.sort(problem.bulk.read(rows))[samples[inside] - rows.start, ranks[inside]]
-        blocks = row_blocks(*shape, _ENTRIES_PER_TASK)
-        fits = thread_map(lambda rows: _regress(design, drawn[rows])[1][:, 2], blocks, "Permutations")
-        null = np.sort(np.concatenate(list(fits)))
+        blocks = progress(row_blocks(*shape, 2**18), "Permutations")
+        null = np.sort(np.concatenate([_regress(design, drawn[rows])[1][:, 2] for rows in blocks]))
         return (1 + len(null) - np.searchsorted(null, correlations)) / (1 + len(null))
 
 
@@ -138,8 +134,10 @@ def _regress(design: Floats, bulk: Floats) -> tuple[Floats, Floats]:
     from .nusvr_solver import fit_nusvr
 
     targets = _standardise(bulk, axis=1)
-    coefficients = np.maximum(fit_nusvr(design, targets, _NUS), 0) * targets.any(axis=1)[:, None, None]
-    found = coefficients.any(axis=2)
+    tasks = row_blocks(len(targets), design.shape[1], _ENTRIES_PER_TASK)
+    coefficients = np.vstack(list(thread_map(lambda rows: fit_nusvr(design, targets[rows], _NUS), tasks)))
+    coefficients = np.maximum(coefficients, 0) * (np.ptp(bulk, axis=1) > 0)[:, None, None]
+    found = coefficients.sum(axis=2) > 0
     shares = closure(coefficients) * found[:, :, None]
     errors = np.sqrt(((shares @ design - targets[:, None]) ** 2).mean(axis=2))
     samples, best = np.arange(len(bulk)), np.where(found, errors, np.inf).argmin(axis=1)
