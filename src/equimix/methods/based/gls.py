@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._matrix import closure, row_blocks
 from ..._parallel import thread_map
-from ..._types import Floats, Modality
+from ..._types import Bools, Floats, Modality
 from ...solvers import least_squares
 from .base import BasedFit, BasedMethod, BasedProblem
 from .gls_intervals import bounds, error_variance
@@ -21,6 +21,8 @@ from .gls_solver import ErrorModel, Solution, regress
 _FLOOR = {"expression": 0.01, "methylation": 0.2}
 # How far the platform's effect may change with a gene's log level in the reference.
 _LEVEL_TREND = 0.03
+# A gene is measured well from about this many reads in the whole cohort.
+_ENOUGH_READS = 10
 # A type strays between samples about as a mean of this many of its cells does.
 _CELLS_ALIKE = 20
 _COHORT_AXES, _PILOT_SAMPLES = 12, 64
@@ -45,7 +47,8 @@ class GLS(BasedMethod):
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         reference = problem.reference
-        signature, samples = _on_markers(problem)
+        on_markers = _expression_markers if problem.modality == "expression" else _methylation_markers
+        signature, samples = on_markers(problem)
         cohort, each = _fit_cohort(samples, signature, _FLOOR[problem.modality])
         shares = closure(each.weights / signature.shared_part)
         sizes, size_variance = _sizes(problem)
@@ -70,31 +73,50 @@ def _sizes(problem: BasedProblem) -> tuple[Floats, Floats | float]:
     return reference.cell_size if reference.cell_size_given else sizes, variance
 
 
-def _on_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
-    """Choose the markers among the genes that the bulk detects, and read the samples on them."""
-    blocks, read = problem.bulk.blocks(), problem.shared_bulk
-    if problem.modality == "expression":
-        measured = np.any(list(thread_map(lambda rows: read(rows).any(axis=0), blocks)), axis=0)
-        signature = expression_signature(problem.reference, problem.reference_genes, measured)
-    else:
-        measured = np.any(list(thread_map(lambda rows: ~np.isnan(read(rows)).all(axis=0), blocks)), axis=0)
-        betas = problem.reference.type_sums[:, problem.reference_genes]
-        signature = table_signature(_both_alleles(betas), np.tile(measured, 2), np.ones(len(betas)))
+def _expression_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
+    """Choose markers among the genes that the bulk measures well enough, and read the samples on them."""
 
-    def read_expression(rows: slice) -> Floats:
-        values = read(rows)
+    def survey(rows: slice) -> tuple[Bools, float]:
+        values = problem.shared_bulk(rows)
+        seen = values > 0
+        least = values.min(axis=1, where=seen, initial=np.inf)
+        # Zeros, and a least value that many genes share, mean that it is one read, however the sample was scaled.
+        counted = ~seen.all(axis=1) & ((values == least[:, None]).sum(axis=1) >= 5)
+        return seen.any(axis=0), (counted * least / values.mean(axis=1)).sum()
+
+    def read(rows: slice) -> Floats:
+        values = problem.shared_bulk(rows)
         return values[:, signature.genes] / values.mean(axis=1, keepdims=True)
 
-    def read_methylation(rows: slice) -> Floats:
-        values = _both_alleles(read(rows))[:, signature.genes]
+    measured, one_read = np.zeros(len(problem.bulk_genes), dtype=bool), 0.0
+    for seen, reads in thread_map(survey, problem.bulk.blocks()):
+        measured |= seen
+        one_read += reads / problem.bulk.shape[0] ** 2
+    signature = expression_signature(problem.reference, problem.reference_genes, measured, _ENOUGH_READS * one_read)
+    return signature, _gather(problem, read, len(signature.genes))
+
+
+def _methylation_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
+    """Choose markers among the probes that the bulk has, and read the samples on them, filling gaps by a plain fit."""
+
+    def read(rows: slice) -> Floats:
+        values = _both_alleles(problem.shared_bulk(rows))[:, signature.genes]
         filling = least_squares(signature.profiles.T, values, "simplex") @ signature.profiles
         return np.where(np.isnan(values), filling, values)
 
-    reader: Callable[[slice], Floats] = read_expression if problem.modality == "expression" else read_methylation
-    samples = np.empty((problem.bulk.shape[0], len(signature.genes)), np.float32)
-    for rows, values in zip(blocks, thread_map(reader, blocks), strict=True):
+    measured = np.zeros(len(problem.bulk_genes), dtype=bool)
+    for gaps in thread_map(lambda rows: np.isnan(problem.shared_bulk(rows)).all(axis=0), problem.bulk.blocks()):
+        measured |= ~gaps
+    betas = problem.reference.type_sums[:, problem.reference_genes]
+    signature = table_signature(_both_alleles(betas), np.tile(measured, 2), np.ones(len(betas)))
+    return signature, _gather(problem, read, len(signature.genes))
+
+
+def _gather(problem: BasedProblem, read: Callable[[slice], Floats], n_markers: int) -> Floats:
+    blocks, samples = problem.bulk.blocks(), np.empty((problem.bulk.shape[0], n_markers), np.float32)
+    for rows, values in zip(blocks, thread_map(read, blocks), strict=True):
         samples[rows] = values
-    return signature, samples
+    return samples
 
 
 def _both_alleles(betas: Floats) -> Floats:
@@ -136,7 +158,7 @@ def _between_platforms(signature: Signature, floor: float) -> ErrorModel:
         profiles=profiles,
         floor=floor,
         relative=np.median(specificity) / specificity,
-        counting=0,
+        counting=signature.detection_limit,
         by_type=2 * signature.profile_variance,
         type_axes=signature.axes,
         axis_types=signature.axis_types,
@@ -152,6 +174,7 @@ def _within_cohort(signature: Signature, between: ErrorModel, mean: Floats, weig
     return replace(
         between,
         profiles=signature.profiles * platform,
+        # Only the ratios of these matter: counting noise rules the median gene, and the cells' variance where known.
         relative=0.01**2,
         counting=0.03**2 * float(np.median(mean) + between.floor),
         by_type=(signature.cell_variance / _CELLS_ALIKE + signature.profile_variance) * platform**2,

@@ -36,6 +36,8 @@ class Signature:
     profiles: Floats
     #: The part of each type's signal that the shared genes hold.
     shared_part: Floats
+    #: The level below which the cohort's mean rests on too few reads.
+    detection_limit: float
     #: Types x genes: the variance between cells, and that of the profile itself. Zero for a table.
     cell_variance: Floats
     profile_variance: Floats
@@ -68,14 +70,16 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
     return np.exp(size + level), (scatter + _SIZE_VARIANCE) / (freedom + 1)
 
 
-def table_signature(profiles: Floats, measured: Bools, shared_part: Floats) -> Signature:
+def table_signature(profiles: Floats, measured: Bools, shared_part: Floats, detection_limit: float = 0) -> Signature:
     """The signature of profiles that come without cells."""
-    genes = _markers(profiles, np.zeros_like(profiles), measured)
+    genes = _markers(profiles, np.zeros_like(profiles), measured, detection_limit)
     nothing = np.zeros((len(profiles), len(genes)))
-    return Signature(genes, profiles[:, genes], shared_part, nothing, nothing, nothing[:0], np.zeros(0, np.intp))
+    return Signature(
+        genes, profiles[:, genes], shared_part, detection_limit, nothing, nothing, nothing[:0], np.zeros(0, np.intp)
+    )
 
 
-def expression_signature(reference: Reference, shared: Ints, measured: Bools) -> Signature:
+def expression_signature(reference: Reference, shared: Ints, measured: Bools, detection_limit: float) -> Signature:
     """The signature on the ``shared`` genes of the reference, using only those that the bulk has ``measured``."""
     n_types, n_genes = len(reference.cell_types), len(shared)
     totals, n_cells = reference.sums.sum(axis=1), reference.groups["n_cells"].to_numpy()
@@ -86,7 +90,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools) ->
     shared_part = profiles.sum(axis=1)
     profiles *= n_genes / shared_part[:, None]
     if reference.cells is None:
-        return table_signature(profiles, measured, shared_part)
+        return table_signature(profiles, measured, shared_part, detection_limit)
 
     to_units = n_genes / (shared_part[reference.type_codes] * np.maximum(totals, 1e-300))
     cells = [_cells_of(reference, code, to_units * n_cells)[:, shared] for code in range(n_types)]
@@ -94,7 +98,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools) ->
     cell_variance = np.array([_variance(*pair) for pair in zip(cells, profiles, strict=True)])
     cell_variance = np.maximum(cell_variance, profiles * one_count[:, None])
     profile_variance = cell_variance / reference.n_cells[:, None]
-    genes = _markers(profiles, profile_variance, measured)
+    genes = _markers(profiles, profile_variance, measured, detection_limit)
     trusted = _without_lucky_counts(profiles, profile_variance, one_count / reference.n_cells)[:, genes]
     profiles, cell_variance = profiles[:, genes], cell_variance[:, genes]
 
@@ -112,7 +116,14 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools) ->
         axes.append(np.vstack([0.5 * cell_axes, donor_axes]))  # a mean of cells strays less than one cell does
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     return Signature(
-        genes, trusted, shared_part, cell_variance, profile_variance[:, genes], np.vstack(axes), axis_types
+        genes,
+        trusted,
+        shared_part,
+        detection_limit,
+        cell_variance,
+        profile_variance[:, genes],
+        np.vstack(axes),
+        axis_types,
     )
 
 
@@ -175,11 +186,13 @@ def _without_lucky_counts(profiles: Floats, variance: Floats, one_count: Floats)
     return lowered
 
 
-def _markers(profiles: Floats, variance: Floats, measured: Bools) -> Ints:
+def _markers(profiles: Floats, variance: Floats, measured: Bools, detection_limit: float) -> Ints:
     """Each type's most specific genes, in an order and with ties that do not depend on the input's order."""
     level = profiles.mean(axis=0)
     candidates = np.flatnonzero(measured & (level > 0))
-    score = ((profiles - level) / np.sqrt((level + _FAINT) ** 2 + variance / len(profiles)))[:, candidates]
+    score = ((profiles - level) / np.sqrt((level + _FAINT + detection_limit) ** 2 + variance / len(profiles)))[
+        :, candidates
+    ]
     score = score.astype(np.float32)  # rounding error must not break a tie
     rank = np.min([np.searchsorted(np.sort(row), row) for row in -score], axis=0)
     wanted = min(len(rank), max(_N_MARKERS, _MARKERS_PER_TYPE * len(profiles)))
