@@ -20,6 +20,8 @@ _FOLDS = 4
 _VARIABLE_GENES = 2000
 # A table has no replicates, so its profiles are blurred about as much as two platforms differ (log sd; beta sd).
 _BLUR = {"expression": 0.7, "methylation": 0.05}
+# Nor can it show whether a small difference is only its own noise. Two samples of one type correlate about this well.
+_TWINS = 0.95
 
 
 def separability(
@@ -43,7 +45,8 @@ def separability(
     method, modality
         As in :func:`equimix.tl.deconvolve`.
     max_spillover
-        Advise merging two types when either loses more than this share to the other.
+        Advise merging two types when either loses more than this share to the other. In a table, types with a
+        similarity above 0.95 are to be merged too.
     rng
         Seed or generator.
 
@@ -77,12 +80,16 @@ def separability(
     if not tested.all():
         warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
     spillover = np.where(tested[:, None], closure(spillover), np.nan)
-    merge = (np.fmax(spillover, spillover.T) > max_spillover) & ~np.eye(len(names), dtype=bool)
+    similarity = _similarity(reference.type_sums, modality)
+    merge = np.fmax(spillover, spillover.T) > max_spillover
+    if reference.cells is None:
+        merge |= similarity > _TWINS
+    np.fill_diagonal(merge, False)
     return pd.DataFrame(
         {
             "cell_type": np.repeat(names, len(names)),
             "other": np.tile(names, len(names)),
-            "similarity": _similarity(reference.type_sums, modality).ravel(),
+            "similarity": similarity.ravel(),
             "spillover": spillover.ravel(),
             "merge": merge.ravel(),
         }
