@@ -63,7 +63,8 @@ def main() -> int:
     args = parser.parse_args()
     jobs = [job for job in peers("free").index if job[0] in args.methods and (not args.cases or job[1] in args.cases)]
     with em.limit_threads(1):
-        warm_up = FreeProblem(np.random.default_rng(0).gamma(1, 100, (8, 300)), 2)
+        rng = np.random.default_rng(0)
+        warm_up = FreeProblem(rng.dirichlet([1, 1], 8) @ rng.gamma(1, 100, (2, 300)), 2)
         for name in args.methods:
             fit(METHODS[name][0], warm_up)
         table = pd.DataFrame([run(*job, args.repeats) for job in jobs]).set_index(["method", "case"])

@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 import equimix as em
 from equimix._metrics import match_columns
 from equimix._store import Result, write_result
-from equimix.methods.free import alternating, cam3_search, loop, reffreeewas, rounds, toast
+from equimix.methods.free import alternating, cam3_search, cdseq, loop, reffreeewas, rounds, toast
 from equimix.methods.free.base import FreeProblem
 from equimix.methods.free.function import FreeFunction
 from equimix.methods.free.selection import moments, top
@@ -225,7 +225,8 @@ def test_cdseq_conversions(golden):
 
 
 @pytest.mark.slow
-def test_the_original_cdseq_chain_looks_like_one_of_ours(golden):
+def test_the_original_cdseq_chain_looks_like_one_of_ours(golden, monkeypatch):
+    monkeypatch.setattr(cdseq, "_AVERAGED_SHARE", 1e-9)  # the original returns its last state, not a mean
     reads, truth = np.ceil(golden["cdseq/counts"].T / 50), golden["cdseq/A_true_rna"]
     fits = [em.methods.CDSeq().fit(FreeProblem(reads, 6, rng=np.random.default_rng(seed))) for seed in range(4)]
     ours, theirs = [fit.proportions for fit in fits], golden["cdseq/plain_A"]

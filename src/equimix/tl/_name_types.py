@@ -140,9 +140,8 @@ def _likeness(adata: AnnData, result: Result, reference: Reference, known: Float
     found = stored_profiles(result)
     shared = np.isfinite(found).all(axis=1) & np.isfinite(known).all(axis=1) & found.any(axis=1) & known.any(axis=1)
     if shared.sum() < _LEAST_GENES:
-        raise InputError(
-            f"Only {shared.sum()} expressed genes are shared with the reference. {naming_advice(adata.var, reference.var)}"
-        )
+        advice = naming_advice(adata.var, reference.var)
+        raise InputError(f"Only {shared.sum()} expressed genes are shared with the reference. {advice}")
     found, known = found[shared], known[shared]
     if result.params["modality"] != "methylation":
         # The floor keeps faint genes, whose ratios are noise, from deciding.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from itertools import count
 from typing import TypeAlias
 
 import numpy as np
@@ -86,7 +87,9 @@ class CornerSearch:
     ) -> dict[int, Corners]:
         """Step towards the last size, and back for as long as that beats the set stored for a size."""
         first_size, stored, visited = len(corners), {len(corners): corners}, set()
-        for _ in progress(iter(lambda: len(corners), last_size), "Searching for corners"):
+        for _ in progress(count(), "Searching for corners"):
+            if len(corners) == last_size:
+                break
             moved = step(corners)
             corners ^= {moved}
             state = (corners, *stored.values())

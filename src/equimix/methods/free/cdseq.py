@@ -32,8 +32,7 @@ class CDSeq(FreeMethod):
     n_iter
         The number of sweeps. The estimate is the mean of the last tenth.
     n_reads
-        Scale the fitted genes to this many reads in the average sample, rounding up as the original's dilution does.
-        ``None`` takes the values as counts.
+        Scale the fitted genes to this many reads in the average sample. ``None`` takes the values as counts.
     n_genes
         Fit this many of the most variable genes; ``None`` fits all.
 
@@ -67,7 +66,7 @@ class CDSeq(FreeMethod):
 
     def fit(self, problem: FreeProblem) -> FreeFit:
         rng, total = problem.rng, problem.x.sum() / len(problem.x)
-        reads = np.rint(problem.x) if self.n_reads is None else np.ceil(problem.x * (self.n_reads / total) - 1e-9)
+        reads = np.rint(problem.x * (1 if self.n_reads is None else self.n_reads / total))
         if self.n_reads is None and np.abs(reads - problem.x).sum() > 0.3 * problem.x.sum():
             raise InputError(
                 f"CDSeq models read counts, but these values are too small for that (a sample's sum to {total:.3g}). "
@@ -76,9 +75,8 @@ class CDSeq(FreeMethod):
         reads = np.ascontiguousarray(reads.T, dtype=np.int64)
         (n_genes, n_samples), n_averaged = reads.shape, int(np.ceil(_AVERAGED_SHARE * self.n_iter))
         depths = np.geomspace(min(1, _FIRST_DEPTH / reads.mean()), 1, _N_DEPTHS)
-        schedule = depths[
-            np.minimum(np.arange(1 - self.n_iter + n_averaged, n_averaged + 1), 0) * _N_DEPTHS // self.n_iter - 1
-        ]
+        steps = np.arange(self.n_iter) * _N_DEPTHS // max(1, self.n_iter - n_averaged)
+        schedule = depths[np.minimum(steps, _N_DEPTHS - 1)] if self.n_iter > _N_DEPTHS else np.ones(self.n_iter)
 
         shares, profiles = np.ones((n_samples, problem.n_types)), np.ones((n_genes, problem.n_types))
         mean_shares, mean_profiles = np.zeros_like(shares), np.zeros_like(profiles)
@@ -88,7 +86,10 @@ class CDSeq(FreeMethod):
             by_gene, by_sample = _split(thinned, shares, profiles, rng)
             shares = rng.standard_gamma(by_sample + self.alpha) + np.finfo(float).tiny
             profiles = rng.standard_gamma(by_gene + self.beta) + np.finfo(float).tiny
-            profiles /= np.ones(n_genes) @ profiles
+            # The original leaves the fraction of beta out of each type's total. That favours types of equal size, and
+            # its accuracy at low depth rests on it.
+            totals = by_sample.sum(axis=0) + n_genes * self.beta
+            profiles *= totals / np.maximum(totals - n_genes * (self.beta % 1), 1) / (np.ones(n_genes) @ profiles)
             if sweep >= self.n_iter - n_averaged:
                 mean_shares += by_sample + self.alpha
                 mean_profiles += by_gene + self.beta
@@ -106,5 +107,5 @@ def _split(reads: Ints, shares: Floats, profiles: Floats, rng: np.random.Generat
         split_reads(reads[genes], shares, profiles[genes], by_gene[genes], by_sample, seed)
         return by_sample
 
-    tasks = list(zip(blocks, rng.integers(2**32, size=len(blocks)).tolist(), strict=True))
+    tasks = list(zip(blocks, rng.integers(2**63, size=len(blocks)).tolist(), strict=True))
     return by_gene, np.sum(list(thread_map(split_block, tasks)), axis=0)

@@ -29,22 +29,14 @@ def bounds(
     if state.fit.draws is None:
         draws = _resampled(method, problem, select, state, closure(proportions * totals)) / totals
     else:
-        draws = state.fit.draws * (
-            1 / totals if is_expression else _weights_between(state.fit.proportions, proportions)
-        )
+        # Equilibration has only reweighted the types since the fit.
+        weights = 1 / totals if is_expression else (proportions + 1e-12) / (state.fit.proportions + 1e-12)
+        draws = state.fit.draws * weights
     if is_expression and state.anchors is not None:
         anchors = anchors_of(state)
         draws = anchors.rescale_draws(draws * anchors.sizes, problem.rng)
     lower, upper = np.quantile(closure(draws), [(1 - coverage) / 2, (1 + coverage) / 2], axis=0)
     return np.minimum(lower, proportions), np.maximum(upper, proportions)
-
-
-def _weights_between(before: Floats, after: Floats) -> Floats:
-    """The weights of the types that turned one set of proportions into the other."""
-    weights = np.ones(before.shape[1])
-    for _ in range(20):
-        weights *= (after.sum(axis=0) + 1e-12) / (closure(before * weights).sum(axis=0) + 1e-12)
-    return weights
 
 
 def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, shares: Floats) -> Floats:

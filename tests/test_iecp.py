@@ -1,0 +1,398 @@
+"""tl.iecp and what works on its results, on mixtures of known make-up."""
+
+import itertools
+import warnings
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from scipy.spatial.distance import cdist
+from scipy.special import gammaln
+from sklearn.decomposition import NMF
+
+import equimix as em
+from equimix._matrix import closure
+from equimix._messages import EquimixWarning, InputError
+from equimix._metrics import match_columns
+from equimix.methods.free import cam3_clusters, cdseq, loop, rounds
+from equimix.methods.free.base import FreeProblem
+from equimix.methods.free.function import FreeFunction
+from equimix.methods.free.selection import top
+
+TYPES = ["B", "CD4/CD8 T", "Mono"]
+QUICK = {
+    "minvol": "minvol",
+    "reffreeewas": "reffreeewas",
+    "prede": em.methods.Prede(max_iter=30),
+    "toast": em.methods.Toast(n_markers=200, max_iter=3),
+    "cam3": "cam3",
+    "cdseq": em.methods.CDSeq(n_iter=100, n_reads=20_000),
+}
+
+
+def mixtures(modality="expression", noise=0.02, seed=0):
+    """Half of the genes are equal per cell. The rest are markers, which give the last type much more RNA."""
+    rng = np.random.default_rng(seed)
+    truth = rng.dirichlet([1.5, 1.5, 1.5], 24)
+    if modality == "methylation":
+        profiles = rng.beta(0.4, 0.4, (3, 600))
+        x = np.clip(truth @ profiles + rng.normal(0, noise / 2, (24, 600)), 0, 1)
+    else:
+        profiles = np.tile(rng.lognormal(4, 1, 600), (3, 1))
+        profiles[:, :300] *= np.kron(np.diag([2, 3, 6]), np.ones(100))
+        x = truth @ profiles * rng.lognormal(0, noise, (24, 600)) * rng.uniform(0.5, 2, (24, 1))
+    table = pd.DataFrame(profiles, index=TYPES, columns=[f"G{gene}" for gene in range(600)])
+    bulk = ad.AnnData(pd.DataFrame(x, index=[f"s{sample}" for sample in range(24)], columns=table.columns))
+    bulk.obsm["truth"] = pd.DataFrame(truth, index=bulk.obs_names, columns=["B", "CD4|CD8 T", "Mono"])
+    return bulk, table
+
+
+def error(bulk, truth=None):
+    truth = bulk.obsm["truth"].to_numpy() if truth is None else truth
+    found = bulk.obsm["iecp"].to_numpy()
+    return np.sqrt(np.mean((truth - found[:, match_columns(truth, found)[1]]) ** 2))
+
+
+def under(rule):
+    return {"equilibrate": rule, **({"threshold": 0.9, "max_rounds": 3} if rule == "published" else {})}
+
+
+@pytest.fixture
+def bulk():
+    return mixtures()[0]
+
+
+@pytest.fixture
+def table():
+    return mixtures()[1]
+
+
+@pytest.mark.parametrize("equilibrate", [False, True, "published"])
+@pytest.mark.parametrize("name", QUICK)
+def test_every_back_end_under_every_rule(bulk, name, equilibrate):
+    before = bulk.X.copy()
+    em.tl.iecp(bulk, 3, method=QUICK[name], **under(equilibrate))
+    assert_array_equal(bulk.X, before)
+    assert_allclose(bulk.obsm["iecp"].sum(axis=1), 1)
+    assert em.tl.evaluate(bulk)["r"][0] > 0.85
+    assert bulk.uns["iecp"]["unit"] == ("cells" if equilibrate else "rna")
+    assert bulk.uns["iecp"]["history"]["chosen"].sum() == 1
+    assert bulk.obs["iecp_fit"].min() > 0.95
+    em.pp.normalize(bulk)
+    scaled = bulk.layers["normalized"] / bulk.obs[["iecp_scale"]].to_numpy()
+    rebuilt = bulk.obsm["iecp"].to_numpy() @ bulk.varm["iecp"].to_numpy().T
+    assert np.linalg.norm(scaled - rebuilt) < 0.15 * np.linalg.norm(scaled)
+
+
+def test_equilibration_turns_rna_into_cells(bulk, table):
+    em.tl.iecp(bulk, 3, equilibrate=False)
+    assert error(bulk, closure(bulk.obsm["truth"].to_numpy() * table.sum(axis=1).to_numpy())) < 0.01
+    plain = error(bulk)
+    assert plain > 0.04
+    em.tl.iecp(bulk, 3, equilibrate="published", threshold=0.9)
+    assert error(bulk) < 0.01
+    assert bulk.uns["iecp"]["stop"] == "fixed point"
+    assert_array_equal(bulk.var["iecp_ceg"], np.arange(600) >= 300)
+    em.tl.iecp(bulk, 3)
+    assert error(bulk) < 0.8 * plain
+
+
+def test_the_default_ignores_order_depth_and_storage(bulk):
+    rng = np.random.default_rng(1)
+    other = bulk[rng.permutation(24), rng.permutation(600)].copy()
+    other.X = sparse.csr_matrix(other.X * rng.uniform(1, 9, (24, 1)))
+    for data in (bulk, other):
+        em.tl.iecp(data, 3)
+    other = other[bulk.obs_names, bulk.var_names]
+    assert_allclose(other.obsm["iecp"], bulk.obsm["iecp"], atol=1e-5)
+    assert_array_equal(other.var["iecp_ceg"], bulk.var["iecp_ceg"])
+
+
+@pytest.mark.parametrize("name", ["reffreeewas", "prede", "toast", "cam3"])
+def test_the_unit_of_expression_changes_nothing(bulk, name):
+    small = bulk.copy()
+    small.X = small.X / 1e6
+    for data in (bulk, small):
+        em.tl.iecp(data, 3, method=QUICK[name])
+    assert_allclose(small.obsm["iecp"], bulk.obsm["iecp"], atol=1e-6)
+
+
+def test_auto_and_a_round_trip(bulk, tmp_path):
+    em.tl.iecp(bulk, "auto", interval=0.9)
+    assert list(bulk.obsm["iecp"]) == ["component_1", "component_2", "component_3"]
+    bulk.write_h5ad(tmp_path / "bulk.h5ad")
+    saved = ad.read_h5ad(tmp_path / "bulk.h5ad")
+    pd.testing.assert_frame_equal(saved.uns["iecp"]["history"], bulk.uns["iecp"]["history"])
+
+
+@pytest.mark.parametrize("with_profiles", [False, True])
+def test_nmf_factors_become_proportions_whatever_their_scale(bulk, with_profiles):
+    def nmf(x, n_types, stretch=(1, 1, 1)):
+        model = NMF(n_types, init="nndsvd", max_iter=3000, tol=1e-3, random_state=0)
+        amounts = model.fit_transform(x) * stretch
+        x[:] = 0
+        return (amounts, model.components_ / np.array(stretch)[:, None]) if with_profiles else amounts
+
+    other = em.tl.iecp(bulk, 3, method=lambda x, n_types: nmf(x, n_types, (100, 1, 0.01)), copy=True)
+    em.tl.iecp(bulk, 3, method=nmf)
+    assert_allclose(other.obsm["iecp"], bulk.obsm["iecp"], atol=1e-6)
+    assert error(bulk) < 0.08
+    assert bulk.uns["iecp"]["params"]["method"] == "nmf"
+
+
+def test_a_cycle_ends_the_loop_but_not_inside_the_burn_in():
+    profiles = np.array([[1.0, 1.0]] * 6 + [[1.0, 3.0]] * 8)
+    shares = np.array([[0.2, 0.8], [0.7, 0.3], [0.5, 0.5]])
+    for burn_in, n_rounds in ((0, 2), (3, 5)):
+        answers = itertools.cycle([profiles, profiles / [1, 3]])
+        method = FreeFunction(lambda x, _, answers=answers: (shares, next(answers).T))
+        rule = loop.PublishedRule(burn_in=burn_in)
+        outcome = loop.run_loop(method, FreeProblem(shares @ profiles.T, 2), method.select_genes, "published", rule)
+        assert (outcome.stop, len(outcome.history) - 1, outcome.number) == (
+            "cycle",
+            n_rounds,
+            n_rounds - 1 + bool(burn_in),
+        )
+
+
+def test_too_few_cegs_leave_the_back_end_alone(bulk):
+    bulk = bulk[:, :300].copy()
+    plain = em.tl.iecp(bulk, 3, equilibrate=False, copy=True)
+    with pytest.warns(EquimixWarning, match="Too few genes are consistently expressed"):
+        em.tl.iecp(bulk, 3, equilibrate="published")
+    assert_array_equal(bulk.obsm["iecp"], plain.obsm["iecp"])
+    assert (bulk.uns["iecp"]["unit"], bulk.uns["iecp"]["stop"]) == ("rna", "too few CEGs")
+
+
+def test_masked_genes_do_not_count_but_get_profiles(bulk, table):
+    mask = np.arange(600) % 3 > 0
+    alone = em.tl.iecp(bulk[:, mask].copy(), 3, copy=True)
+    em.tl.iecp(bulk, 3, mask_var=mask)
+    assert_allclose(bulk.obsm["iecp"], alone.obsm["iecp"])
+    assert not bulk.var["iecp_ceg"][~mask].any()
+    em.tl.name_types(bulk, table)
+    ratios = em.tl.profiles(bulk).loc["Mono"] / table.loc["Mono"]
+    assert_allclose(ratios[200:], ratios[200:].median(), rtol=0.15)
+
+
+def test_selected_genes_still_give_shares_of_all_rna(bulk, table):
+    em.tl.iecp(bulk, 3, equilibrate=False, select_genes=lambda x: np.r_[:220, 300:400])
+    assert error(bulk, closure(bulk.obsm["truth"].to_numpy() * table.sum(axis=1).to_numpy())) < 0.01
+
+
+@pytest.mark.parametrize("equilibrate", [True, "published"])
+@pytest.mark.parametrize("name", ["minvol", "prede"])
+def test_known_profiles_keep_their_names_and_shapes(bulk, table, name, equilibrate):
+    known = 1e4 * table.iloc[[2, 1], 20:].iloc[:, ::-1].rename(columns=str.lower)
+    em.tl.iecp(bulk, 3, method=name, known_profiles=known, **under(equilibrate))
+    assert list(bulk.obsm["iecp"]) == ["Mono", "CD4|CD8 T", "component_1"]
+    assert bulk.obsm["iecp"]["Mono"].corr(bulk.obsm["truth"]["Mono"]) > 0.95
+    ratios = (bulk.varm["iecp"]["Mono"] / table.loc["Mono"])[200:]
+    assert_allclose(ratios, ratios.iloc[0])
+
+
+def test_profiles_from_known_proportions(bulk, table):
+    em.tl.iecp(bulk, known_proportions=100 * bulk.obsm["truth"].iloc[::-1])
+    assert_allclose(bulk.obsm["iecp"], bulk.obsm["truth"])
+    found = bulk.varm["iecp"].to_numpy().T
+    assert np.linalg.norm(found * table.to_numpy().sum() / found.sum() - table) < 0.03 * np.linalg.norm(table)
+
+
+@pytest.mark.parametrize("equilibrate", [True, "published"])
+@pytest.mark.parametrize("name", ["minvol", "reffreeewas", "prede", "toast", "cam3"])
+def test_methylation_with_gaps(name, equilibrate):
+    bulk, _ = mixtures("methylation")
+    bulk.X[np.random.default_rng(0).random(bulk.shape) < 0.02] = np.nan
+    bulk.X[:, 0] = np.nan
+    em.tl.iecp(bulk, 3, method=QUICK[name], modality="methylation", **under(equilibrate))
+    profiles = bulk.varm["iecp"].to_numpy()
+    assert np.isnan(profiles[0]).all()
+    assert ((profiles[1:] >= 0) & (profiles[1:] <= 1)).all()
+    assert em.tl.evaluate(bulk)["r"][0] > 0.9
+    assert np.nanmean(np.abs(bulk.obsm["iecp"].to_numpy() @ profiles.T - bulk.X)) < (0.04 if name == "cam3" else 0.02)
+    assert (bulk.obs["iecp_scale"] == 1).all() == (equilibrate is True)
+
+
+@pytest.mark.parametrize("name", ["minvol", "reffreeewas"])
+def test_intervals_hold_the_shares_of_rna_and_widen_for_cells(bulk, table, name):
+    plain = em.tl.iecp(bulk, 3, method=name, copy=True)
+    em.tl.iecp(bulk, 3, method=name, interval=0.9, key_added="cells")
+    assert_array_equal(bulk.obsm["cells"], plain.obsm["iecp"])
+    em.tl.iecp(bulk, 3, method=name, interval=0.9, equilibrate=False)
+    em.tl.name_types(bulk, table, key="iecp")
+    lower, upper, found = (bulk.obsm[key] for key in ("iecp_lower", "iecp_upper", "iecp"))
+    truth = bulk.obsm["truth"] * table.sum(axis=1).to_numpy()
+    truth = truth.div(truth.sum(axis=1), axis=0)[found.columns]
+    assert ((lower <= found) & (found <= upper)).all(axis=None)
+    assert ((lower <= truth) & (truth <= upper)).mean(axis=None) > 0.5
+    assert (
+        (upper - lower).mean(axis=None) < (bulk.obsm["cells_upper"] - bulk.obsm["cells_lower"]).mean(axis=None) < 0.35
+    )
+
+
+def test_a_foreign_sample_stands_out(bulk):
+    bulk.X[5] = np.random.default_rng(0).permutation(bulk.X[5])
+    em.tl.iecp(bulk, known_proportions="truth")
+    assert (bulk.obs["iecp_fit"].idxmin(), bulk.obs["iecp_unexplained"].idxmax()) == ("s5", "s5")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_types": 25}, "25 cell types cannot be found from 24 samples"),
+        ({"n_types": 2.5}, "whole number"),
+        ({"method": "music"}, "other kind"),
+        ({"equilibrate": "paper"}, "Choose from"),
+        ({"threshold": 0.9}, "need `equilibrate='published'`"),
+        ({"equilibrate": "published", "burn_in": 20}, "`max_rounds` must be"),
+        ({"method": lambda x, n_types: x}, "24 x 3"),
+        ({"method": lambda x, n_types: -x[:, :3]}, "not negative"),
+        ({"method": lambda x, n_types: np.eye(24, 3)}, "found none of its types"),
+        ({"select_genes": lambda x: [600]}, "positions among"),
+        ({"select_genes": 2}, "from 2 genes"),
+        ({"method": "toast", "n_types": 24}, "more samples than cell types"),
+        ({"method": "toast", "known_profiles": mixtures()[1]}, "takes no"),
+        ({"n_types": 2, "known_profiles": mixtures()[1]}, "includes the 3 known"),
+        ({"known_profiles": mixtures()[1].T}, "transposed"),
+        ({"known_profiles": mixtures()[1].iloc[:, -5:]}, "only 5 of the 600"),
+        ({"known_profiles": mixtures()[1] * 1e3, "method": "prede", "normalize": None}, "samples' scale"),
+        ({"known_proportions": mixtures()[0].obsm["truth"] / 2}, "do not sum to 1"),
+        ({"known_proportions": "truth", "interval": 0.9}, "Leave out"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(bulk, options, message):
+    with pytest.raises(InputError, match=message):
+        em.tl.iecp(bulk, **{"n_types": 3, **options})
+    assert (list(bulk.obsm), list(bulk.uns), list(bulk.obs)) == (["truth"], [], [])
+
+
+def test_markers_are_the_planted_ones(bulk, table):
+    em.tl.iecp(bulk, 3)
+    em.tl.name_types(bulk, table)
+    found = em.tl.markers(bulk, n_genes=None, min_score=0.95, norm_quantiles=(0, 1))
+    for place, name in enumerate(TYPES):
+        assert set(found["gene"][found["cell_type"] == name]) == set(bulk.var_names[100 * place : 100 * place + 100])
+
+
+def test_naming_by_markers_leaves_a_poor_match_and_can_be_finished_by_hand(bulk):
+    em.tl.iecp(bulk, 3, interval=0.9)
+    lists = {"Mono": ["g200", "G201", "absent"], TYPES[1]: "G100", "Neuron": ["G400", "G401"]}
+    with pytest.warns(EquimixWarning, match="No name fits 'component_"):
+        em.tl.name_types(bulk, lists)
+    (unnamed,) = set(bulk.obsm["iecp"]) - {"Mono", "CD4|CD8 T"}
+    with pytest.raises(InputError, match="same name"):
+        em.tl.name_types(bulk, {unnamed: "Mono"})
+    em.tl.name_types(bulk, {unnamed: "B"})
+    assert sorted(bulk.uns["iecp"]["cell_types"]) == TYPES
+    for field in (bulk.varm["iecp"], bulk.obsm["iecp_lower"], bulk.obsm["iecp_upper"]):
+        assert list(field) == list(bulk.obsm["iecp"])
+    assert bulk.obsm["iecp"].corrwith(bulk.obsm["truth"]).min() > 0.98
+
+
+def test_an_unrelated_reference_names_nothing(bulk, table):
+    em.tl.iecp(bulk, 3)
+    with pytest.warns(EquimixWarning, match="No name fits"):
+        em.tl.name_types(bulk, table.set_axis(np.random.default_rng(0).permutation(table.columns), axis=1))
+    assert list(bulk.obsm["iecp"]) == ["component_1", "component_2", "component_3"]
+
+
+def test_a_references_cell_sizes_replace_equilibration(bulk, table):
+    em.tl.iecp(bulk, 3, interval=0.9, equilibrate=False)
+    em.tl.name_types(bulk, em.pp.reference(table, cell_size=table.sum(axis=1)), use_cell_size=True)
+    assert error(bulk) < 0.01
+    assert bulk.uns["iecp"]["unit"] == "cells"
+    assert (bulk.obsm["iecp_upper"] - bulk.obsm["iecp_lower"]).max(axis=None) < 0.15
+
+
+@given(arrays(np.int64, (4, 12), elements=st.integers(0, 5)))
+def test_quantile_normalisation_keeps_order_and_ties_and_equalises_totals(counts):
+    counts[:, 0] += 1
+    values = em.pp.normalize(ad.AnnData(counts), "quantile", copy=True).layers["normalized"]
+    assert_allclose(values.sum(axis=1), counts.sum() / 4)
+    assert (np.sign(counts[:, :, None] - counts[:, None]) == np.sign(values[:, :, None] - values[:, None])).all()
+
+
+def test_quantile_normalisation_gives_the_mean_distribution(bulk):
+    em.pp.normalize(bulk, "quantile")
+    assert_allclose(np.sort(bulk.layers["normalized"]), np.tile(np.sort(bulk.X).mean(axis=0), (24, 1)))
+
+
+@given(arrays(np.float64, 30, elements=st.integers(0, 9)), st.integers(1, 40))
+def test_top_is_a_stable_sort(scores, count):
+    assert_array_equal(top(scores, count), np.argsort(-scores, kind="stable")[:count])
+
+
+def test_silent_genes_are_no_cegs():
+    assert_allclose(rounds.ceg_scores(np.array([[0.0, 0], [2, 2], [0, 3]])), [0, 1, 0.5**0.5])
+
+
+def test_cam3_counts_neighbours_as_the_full_matrix_would():
+    points = np.random.default_rng(0).normal(size=(700, 3)) + [9, 0, 0]
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    expected = (cdist(points, points, "cosine") <= 0.02).sum(axis=1)
+    assert expected.max() > 255
+    assert_array_equal(cam3_clusters._count_neighbours(points, points, 0.98), expected)
+
+
+def test_cam3_on_noise_free_data_does_not_depend_on_rounding():
+    bulk, _ = mixtures(noise=0)
+    bulk.X = bulk.X + bulk.X[:, ::-1] * np.linspace(0, 0.3, 600)
+    other = bulk[::-1].copy()
+    other.X = other.X.astype(np.float32)
+    for data in (bulk, other):
+        em.tl.iecp(data, 3, method="cam3")
+    assert_allclose(other.obsm["iecp"][::-1], bulk.obsm["iecp"], atol=1e-5)
+
+
+@pytest.mark.parametrize("n_reads", [3, 60, 400, 10**6])
+def test_cdseq_splits_reads_multinomially(n_reads):
+    chances = np.array([0.3, 0.01, 0.09, 0.6])
+    reads, profiles = np.full((20_000, 1), n_reads), np.tile(chances, (20_000, 1))
+    drawn, by_sample = cdseq._split(reads, np.ones((1, 4)), profiles, np.random.default_rng(0))
+    assert_array_equal(drawn.sum(axis=1), n_reads)
+    assert_array_equal(drawn.sum(axis=0), by_sample[0])
+    jitter = np.random.default_rng(1).random(20_000)
+    for counts, chance in zip(drawn.T, chances, strict=True):
+        law = stats.binom(n_reads, chance)
+        assert stats.kstest(law.cdf(counts) - jitter * law.pmf(counts), "uniform").pvalue > 0.001
+
+
+def test_cdseq_samples_the_enumerated_posterior(monkeypatch):
+    reads, states, split = np.array([[4, 1], [0, 3]]), [], cdseq._split
+    weights, gaps = [], []
+    for first in itertools.product(*(range(count + 1) for count in reads.ravel())):
+        parts = np.stack([np.reshape(first, (2, 2)), reads - np.reshape(first, (2, 2))])
+        log_weight = gammaln(parts.sum(axis=2) + 0.7).sum() + gammaln(parts.sum(axis=1) + 1).sum()
+        weights.append(np.exp(log_weight - gammaln(parts.sum(axis=(1, 2)) + 2).sum() - gammaln(parts + 1).sum()))
+        gaps.append(abs(parts[0, 0].sum() / 5 - parts[0, 1].sum() / 3))
+    monkeypatch.setattr(cdseq, "_split", lambda *args: states.append(split(*args)) or states[-1])
+    em.methods.CDSeq(alpha=0.7, beta=1, n_iter=6000).fit(FreeProblem(reads.astype(float), 2))
+    sampled = np.mean([abs(by_sample[0, 0] / 5 - by_sample[1, 0] / 3) for _, by_sample in states])
+    assert sampled == pytest.approx(np.average(gaps, weights=weights), abs=0.02)
+
+
+def test_cdseq_refuses_fractions(bulk):
+    bulk.X = closure(bulk.X)
+    with pytest.raises(InputError, match="n_reads"):
+        em.tl.iecp(bulk, 3, method="cdseq")
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_repeated_samples_and_spare_types_give_finite_results(name):
+    bulk = ad.AnnData(np.tile(mixtures(noise=0)[0].X[:3], (3, 1)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", EquimixWarning)
+        if name == "cam3":
+            with pytest.raises(InputError, match="fewer than 5 corners"):
+                em.tl.iecp(bulk, 5, method=name)
+            return
+        em.tl.iecp(bulk, 5, method=QUICK[name])
+    assert np.isfinite(bulk.varm["iecp"]).all(axis=None)
+    assert bulk.obs["iecp_fit"].min() > 0.95
