@@ -12,6 +12,8 @@ from ..._types import Bools, Floats, Ints
 from .base import BasedProblem
 
 _LEAST_FIT = {"expression": 0.5, "methylation": 0.8}
+# A fit is poor too if it falls this many times as far short of 1 as the median sample's, unless it is good anyway.
+_STANDS_OUT, _GOOD_FIT = 5, 0.96
 _MOST_UNEXPLAINED = 0.2
 # A gene is in excess above this many times its prediction; platforms alone seldom differ by more.
 _EXCESS_FOLD = 8
@@ -19,7 +21,7 @@ _EXCESS_FOLD = 8
 _MOST_PER_GENE = 0.002
 # A distinct type holds at least about this part of its RNA in genes that show as excess.
 _LEAST_EXCLUSIVE = 1 / 8
-_N_MARKERS, _N_COMMON, _N_FOREIGN = 40, 300, 300
+_N_MARKERS, _N_COMMON, _N_FOREIGN = 15, 300, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,8 @@ def diagnose(problem: BasedProblem, shares: Floats) -> Diagnosis:
     """Compare the samples with the mixtures that ``shares`` (of the signal, rows summing to 1) describe."""
     compare = _compare_expression if problem.modality == "expression" else _compare_methylation
     fit, unexplained, misfit = compare(problem, shares)
-    flagged = (fit < _LEAST_FIT[problem.modality]) | (unexplained > _MOST_UNEXPLAINED)
+    least_fit = max(_LEAST_FIT[problem.modality], min(_GOOD_FIT, 1 - _STANDS_OUT * (1 - float(np.median(fit)))))
+    flagged = (fit < least_fit) | (unexplained > _MOST_UNEXPLAINED)
     return Diagnosis(fit, unexplained, flagged, misfit)
 
 
@@ -86,13 +89,14 @@ def _compare_expression(problem: BasedProblem, shares: Floats) -> tuple[Floats, 
         parts.append(part)
         misfit += log_ratios / len(shares)
 
-    # A sample's own estimate is noisy. The cohort's median sets the size, the genes that the whole cohort has too much
-    # of tell the samples apart, and a sample's own estimate counts only where it stands far out.
-    alone = np.concatenate(parts)
+    # A sample's own estimate is noisy. The genes that the whole cohort has too much of tell the samples apart better,
+    # so the own estimates only give those their scale, unless one stands far out.
+    fit, alone = np.concatenate(fits).astype(np.float64), np.concatenate(parts)
     relative, least = _foreign_content(problem, shares, expected.profiles, misfit)
-    usual = max(float(np.median(alone)), least)
-    unexplained = usual * relative + np.maximum(alone - 2 * usual - 0.05, 0)
-    return np.concatenate(fits).astype(np.float64), np.minimum(unexplained, 1), misfit
+    counted = relative * (fit >= min(_LEAST_FIT["expression"], np.median(fit)))  # not the odd sample of another tissue
+    pooled = relative * np.maximum(alone @ counted / (relative @ counted + 1e-12), least)
+    unexplained = np.where(alone > 2 * pooled + _MOST_UNEXPLAINED, alone, pooled)
+    return fit, np.minimum(unexplained, 1), misfit
 
 
 def _compare_block(bulk: Floats, shares: Floats, expected: _Expectation) -> tuple[Floats, Floats, Floats]:
@@ -140,10 +144,11 @@ def _compare_methylation(problem: BasedProblem, shares: Floats) -> tuple[Floats,
     def compare(rows: slice) -> tuple[Floats, Floats, Floats, Floats]:
         bulk, mixture = problem.shared_bulk(rows), shares[rows] @ profiles
         seen, error = ~np.isnan(bulk), bulk - mixture
-        # A missing type moves a probe by at most its share. Normal noise alone would put this quantile at 3.8 medians.
+        # A missing type moves a probe by at most its share. Normal noise alone would put this quantile at 3.8 medians,
+        # and an array's noise not much above 0.1.
         usual, largest = np.nanquantile(np.abs(error), [0.5, 0.99], axis=1)
         fit = _correlation(np.nan_to_num(bulk), mixture, seen.astype(float))
-        return fit, np.maximum(largest - 3.8 * usual, 0), np.nansum(error, axis=0), seen.sum(axis=0)
+        return fit, np.maximum(largest - np.minimum(3.8 * usual, 0.1), 0), np.nansum(error, axis=0), seen.sum(axis=0)
 
     fits, excesses, errors, n_seen = [], [], np.zeros(profiles.shape[1]), np.zeros(profiles.shape[1])
     for fit, excess, error, seen in thread_map(compare, problem.bulk.blocks(), "Checking the fit"):

@@ -82,7 +82,7 @@ def _expression_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
         least = values.min(axis=1, where=seen, initial=np.inf)
         # Zeros, and a least value that many genes share, mean that it is one read, however the sample was scaled.
         counted = ~seen.all(axis=1) & ((values == least[:, None]).sum(axis=1) >= 5)
-        return seen.any(axis=0), (counted * least / values.mean(axis=1)).sum()
+        return np.asarray(seen.any(axis=0)), (counted * least / values.mean(axis=1)).sum()
 
     def read(rows: slice) -> Floats:
         values = problem.shared_bulk(rows)
@@ -135,7 +135,7 @@ def _fit_cohort(samples: Floats, signature: Signature, floor: float) -> tuple[So
     # Chosen by content, so that the order of the samples does not matter.
     order = np.argsort(np.einsum("ng,ng->n", samples, samples, dtype=np.float64))
     pilot = samples[order[evenly_spaced(len(samples), _PILOT_SAMPLES)]]
-    weights = _fit_samples(pilot, within, cohort.weights, n_steps=2).weights
+    weights = _fit_samples(pilot, within, cohort.weights).weights
     left = np.log((pilot + floor) / (weights @ within.profiles + floor))
     left = (left - left.mean(axis=0)) / np.sqrt(len(left))
     level = mean[0] + floor
@@ -145,7 +145,7 @@ def _fit_cohort(samples: Floats, signature: Signature, floor: float) -> tuple[So
     between = replace(between, ratio_axes=np.vstack([between.ratio_axes, cohort_axes]))
     cohort = regress(mean, between, cohort.weights, n_steps=4)
     within = _within_cohort(signature, between, mean, cohort.weights)
-    return cohort, _fit_samples(samples, within, cohort.weights, n_steps=3, description="Deconvolving")
+    return cohort, _fit_samples(samples, within, cohort.weights, "Deconvolving")
 
 
 def _between_platforms(signature: Signature, floor: float) -> ErrorModel:
@@ -184,12 +184,14 @@ def _within_cohort(signature: Signature, between: ErrorModel, mean: Floats, weig
     )
 
 
-def _fit_samples(
-    samples: Floats, model: ErrorModel, start: Floats, n_steps: int, description: str | None = None
-) -> Solution:
+def _fit_samples(samples: Floats, model: ErrorModel, start: Floats, description: str | None = None) -> Solution:
+    """Fit every sample from the cohort's weights. The types' axes cost most, so only the last step has them."""
+    rough = replace(model, type_axes=model.type_axes[:0], axis_types=model.axis_types[:0])
+
     def fit_block(rows: slice) -> Solution:
         block = samples[rows].astype(np.float64)
-        return regress(block, model, np.repeat(start, len(block), axis=0), n_steps)
+        near = regress(block, rough, np.repeat(start, len(block), axis=0), n_steps=3)
+        return regress(block, model, near.weights, n_steps=1)
 
     n_rows = len(model.profiles) + len(model.type_axes) + len(model.ratio_axes)
     blocks = row_blocks(len(samples), n_rows * samples.shape[1], 2**22)

@@ -5,21 +5,21 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtri
 
-from ..._types import Floats
+from ..._types import Floats, Ints
 from .gls_solver import Solution
 
 # Genes err together in more ways than the axes know, so the curvature promises too much by these factors.
-_COHORT_INFLATION, _SAMPLE_INFLATION = 4, 16
+_COHORT_INFLATION, _SAMPLE_INFLATION = 4, 2
 # The part of the platforms' gene-wise variance that all markers of a type share, and that therefore never averages out.
 _SHARED_BY_MARKERS = 0.3
 # The variance of the log share that a type would have if its profile came from one cell.
-_ONE_CELL = 2
+_ONE_CELL = 1.5
 # The variance of the estimates' slope against the truth, for each unit of the platforms' gene-wise spread.
 _SLOPE = 0.1
 
 
 def error_variance(
-    proportions: Floats, cohort: Solution, each: Solution, n_cells: Floats | None, size_variance: Floats | float
+    proportions: Floats, cohort: Solution, each: Solution, n_cells: Ints | None, size_variance: Floats | float
 ) -> Floats:
     """The variance of each proportion's error.
 
