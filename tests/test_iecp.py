@@ -48,7 +48,8 @@ def mixtures(modality="expression", noise=0.02, seed=0):
         profiles[:, :300] *= np.kron(np.diag([2, 3, 6]), np.ones(100))
         x = truth @ profiles * rng.lognormal(0, noise, (24, 600)) * rng.uniform(0.5, 2, (24, 1))
     table = pd.DataFrame(profiles, index=TYPES, columns=[f"G{gene}" for gene in range(600)])
-    bulk = ad.AnnData(pd.DataFrame(x, index=[f"s{sample}" for sample in range(24)], columns=table.columns))
+    bulk = ad.AnnData(x)
+    bulk.obs_names, bulk.var_names = [f"s{sample}" for sample in range(24)], table.columns
     bulk.obsm["truth"] = pd.DataFrame(truth, index=bulk.obs_names, columns=["B", "CD4|CD8 T", "Mono"])
     return bulk, table
 
@@ -205,7 +206,7 @@ def test_profiles_from_known_proportions(bulk, table):
 
 
 @pytest.mark.parametrize("equilibrate", [True, "published"])
-@pytest.mark.parametrize("name", ["minvol", "reffreeewas", "prede", "toast", "cam3"])
+@pytest.mark.parametrize("name", ["minvol", "reffreeewas", "prede", "toast"])
 def test_methylation_with_gaps(name, equilibrate):
     bulk, _ = mixtures("methylation")
     bulk.X[np.random.default_rng(0).random(bulk.shape) < 0.02] = np.nan
@@ -215,7 +216,7 @@ def test_methylation_with_gaps(name, equilibrate):
     assert np.isnan(profiles[0]).all()
     assert ((profiles[1:] >= 0) & (profiles[1:] <= 1)).all()
     assert em.tl.evaluate(bulk)["r"][0] > 0.9
-    assert np.nanmean(np.abs(bulk.obsm["iecp"].to_numpy() @ profiles.T - bulk.X)) < (0.04 if name == "cam3" else 0.02)
+    assert np.nanmean(np.abs(bulk.obsm["iecp"].to_numpy() @ profiles.T - bulk.X)) < 0.02
     assert (bulk.obs["iecp_scale"] == 1).all() == (equilibrate is True)
 
 
@@ -230,7 +231,7 @@ def test_intervals_hold_the_shares_of_rna_and_widen_for_cells(bulk, table, name)
     truth = bulk.obsm["truth"] * table.sum(axis=1).to_numpy()
     truth = truth.div(truth.sum(axis=1), axis=0)[found.columns]
     assert ((lower <= found) & (found <= upper)).all(axis=None)
-    assert ((lower <= truth) & (truth <= upper)).mean(axis=None) > 0.5
+    assert ((lower <= truth) & (truth <= upper)).mean(axis=None) > 0.7
     assert (
         (upper - lower).mean(axis=None) < (bulk.obsm["cells_upper"] - bulk.obsm["cells_lower"]).mean(axis=None) < 0.35
     )
@@ -247,6 +248,7 @@ def test_a_foreign_sample_stands_out(bulk):
     [
         ({"n_types": 25}, "25 cell types cannot be found from 24 samples"),
         ({"n_types": 2.5}, "whole number"),
+        ({"method": "cam3", "modality": "methylation"}, "does not model methylation"),
         ({"method": "music"}, "other kind"),
         ({"equilibrate": "paper"}, "Choose from"),
         ({"threshold": 0.9}, "need `equilibrate='published'`"),
@@ -270,6 +272,12 @@ def test_bad_input_is_refused_and_nothing_is_written(bulk, options, message):
     with pytest.raises(InputError, match=message):
         em.tl.iecp(bulk, **{"n_types": 3, **options})
     assert (list(bulk.obsm), list(bulk.uns), list(bulk.obs)) == (["truth"], [], [])
+
+
+def test_a_sample_that_is_empty_in_the_selected_genes_is_refused(bulk):
+    bulk.X[7, :50] = 0
+    with pytest.raises(InputError, match="positions '7'.* are empty in the 50 genes"):
+        em.tl.iecp(bulk, 3, select_genes=lambda x: np.arange(50))
 
 
 def test_markers_are_the_planted_ones(bulk, table):
@@ -375,6 +383,12 @@ def test_cdseq_samples_the_enumerated_posterior(monkeypatch):
     em.methods.CDSeq(alpha=0.7, beta=1, n_iter=6000).fit(FreeProblem(reads.astype(float), 2))
     sampled = np.mean([abs(by_sample[0, 0] / 5 - by_sample[1, 0] / 3) for _, by_sample in states])
     assert sampled == pytest.approx(np.average(gaps, weights=weights), abs=0.02)
+
+
+def test_cdseq_on_some_genes_gives_no_shared_gene_to_one_type(bulk):
+    em.tl.iecp(bulk, 3, method=em.methods.CDSeq(alpha=200, n_iter=100, n_reads=1000, n_genes=300))
+    assert (bulk.varm["iecp"] > 0).all(axis=None)
+    assert bulk.var["iecp_ceg_score"][300:].median() > 0.95
 
 
 def test_cdseq_refuses_fractions(bulk):

@@ -155,7 +155,8 @@ def iecp(
     mask = check_mask(adata, mask_var)
 
     names: list[str] = []
-    known, colors = None, {}
+    colors: dict[str, str] = {}
+    known = None
     if known_proportions is not None:
         unused = [interval, known_profiles, select_genes]
         if chosen.name != "minvol" or equilibrate == "published" or any(option is not None for option in unused):
@@ -191,8 +192,8 @@ def iecp(
     ends = None if interval is None else bounds(chosen, problem, select, state, interval)
     profiles, ceg = _for_all_genes(samples, mask, depth, problem, state, rule)
     history = pd.DataFrame(outcome.history).rename_axis("round").reset_index()
-    settings = {"n_types": count, "n_known": len(names), "equilibrate": equilibrate, "modality": modality}
-    settings |= {"normalize": normalize}
+    settings: dict[str, object] = {"n_types": count, "n_known": len(names), "equilibrate": equilibrate}
+    settings |= {"modality": modality, "normalize": normalize}
     settings |= {"interval": interval, "select_genes": select_genes, "layer": layer, "scale": scale, "rng": rng}
     in_cells = modality == "methylation" or outcome.number > 0
     result = Result(

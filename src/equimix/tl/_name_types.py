@@ -117,6 +117,7 @@ def _marker_scores(adata: AnnData, result: Result, source: Mapping[str, str | It
     match = match_genes(adata.var, pd.DataFrame(index=genes))
     summed = codes if match.reference_codes is None else match.reference_codes[codes]
 
+    levels: Floats
     profiles = np.nan_to_num(stored_profiles(result))
     if result.params["modality"] == "methylation":
         levels = (profiles - np.median(profiles, axis=1, keepdims=True)) ** 2

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..._types import Floats, Ints, Modality
+from ...solvers import least_squares
 from ..base import Method
 
 
@@ -66,6 +67,10 @@ class FreeMethod(Method, ABC):
     def select_genes(self, x: Floats) -> Ints | None:
         """The genes to fit in a round of the loop, or ``None`` for all."""
         return None
+
+    def extend_profiles(self, x: Floats, amounts: Floats) -> Floats:
+        """Genes x types profiles for all genes, after a ``scale_free`` fit to some."""
+        return least_squares(amounts, x.T)
 
     def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
         """The method's own criteria for the number of types, by name: a value for each candidate, least is best."""

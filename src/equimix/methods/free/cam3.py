@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from ..._matrix import closure, require_memory
 from ..._messages import InputError, require_count
-from ..._types import Floats, Ints, Modality
+from ..._types import Floats, Ints
 from ...solvers import least_squares
 from .base import FreeFit, FreeMethod, FreeProblem
 from .cam3_clusters import corner_candidates, cover, projection
@@ -71,8 +70,6 @@ class Cam3(FreeMethod):
     merge_above: float = 0.98
     fast: bool = True
 
-    modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
-
     def __post_init__(self) -> None:
         for name, least in (("n_dimensions", 2), ("min_size", 1), ("n_centres", 2)):
             require_count(getattr(self, name), name, least)
@@ -80,23 +77,15 @@ class Cam3(FreeMethod):
             raise InputError("`radius` and `merge_above` are cosines between 0 and 1, such as 0.99 and 0.98.")
         between_quantiles(np.ones(1), self.norm_quantiles)
 
-    def select_genes(self, x: Floats) -> Ints | None:
-        complete = ~np.isnan(x.sum(axis=0))
-        return None if complete.all() else np.flatnonzero(complete)
-
     def fit(self, problem: FreeProblem) -> FreeFit:
         amounts, details = self._estimates(problem.x, [problem.n_types])[0]
-        profiles = least_squares(amounts, problem.x.T) if problem.modality == "expression" else None
-        return FreeFit(closure(amounts), profiles, details=details)
+        return FreeFit(closure(amounts), least_squares(amounts, problem.x.T), details=details)
 
     def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
-        x = problem.on_genes(self.select_genes(problem.x)).x
-        return {"mdl": np.array([details["mdl"] for _, details in self._estimates(x, candidates)])}
+        return {"mdl": np.array([details["mdl"] for _, details in self._estimates(problem.x, candidates)])}
 
     def scatter(self, x: Floats, n_types: int) -> Scatter:
         """Filter, project and cluster the genes, finely enough for this many corners."""
-        if np.isnan(x).any():
-            raise InputError("CAM3.0 cannot fit probes with gaps. Leave `select_genes` out, or use the default method.")
         require_memory(24 * len(x) ** 2, f"CAM3.0 on {len(x):,} samples", "Use the default method.")
         genes = np.flatnonzero(between_quantiles(np.sqrt(np.einsum("ng,ng->g", x, x)), self.norm_quantiles))
         if len(genes) >= n_types * self.min_size:

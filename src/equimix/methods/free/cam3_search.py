@@ -39,7 +39,7 @@ class _Cone:
             affected |= points[:, 0] != self.points[:, 0]
             self.points = points.copy()
         rows = np.flatnonzero(affected)
-        targets, centres, place = self.points[rows], self.centres[kept], np.ix_(kept, rows)
+        targets, centres, place = self.points[rows], self.centres[kept], np.ix_(np.array(kept), rows)
         weights = solve(self.gram[np.ix_(kept, kept)], targets @ centres.T, start=self.weights[place].T)
         self.weights[left], self.weights[place] = 0, weights.T
         self.residuals[rows] = targets - weights @ centres

@@ -18,6 +18,7 @@ from .selection import most_variable
 _FIRST_DEPTH = 5
 _N_DEPTHS = 20
 _AVERAGED_SHARE = 0.1
+_EM_STEPS = 30
 _COUNTS_PER_TASK = 2**15
 
 
@@ -64,6 +65,13 @@ class CDSeq(FreeMethod):
     def select_genes(self, x: Floats) -> Ints | None:
         return most_variable(x * (1 / x.sum(axis=1, keepdims=True)), self.n_genes)
 
+    def extend_profiles(self, x: Floats, amounts: Floats) -> Floats:
+        # The prior shrinks the shares, from which least squares would extrapolate to zeros. A few steps of EM do not.
+        profiles = np.tile(x.sum(axis=0) / amounts.sum(), (amounts.shape[1], 1))
+        for _ in range(_EM_STEPS):
+            profiles *= closure(amounts, axis=0).T @ (x / np.maximum(amounts @ profiles, np.finfo(float).tiny))
+        return profiles.T
+
     def fit(self, problem: FreeProblem) -> FreeFit:
         rng, total = problem.rng, problem.x.sum() / len(problem.x)
         reads = np.rint(problem.x * (1 if self.n_reads is None else self.n_reads / total))
@@ -100,7 +108,7 @@ def _split(reads: Ints, shares: Floats, profiles: Floats, rng: np.random.Generat
     """Draw every read's type; count them by gene and type, and by sample and type."""
     from .cdseq_split import split_reads
 
-    blocks, by_gene = row_blocks(*reads.shape, _COUNTS_PER_TASK), np.zeros_like(profiles)
+    blocks, by_gene = row_blocks(len(reads), len(shares), _COUNTS_PER_TASK), np.zeros_like(profiles)
 
     def split_block(task: tuple[slice, int]) -> Floats:
         (genes, seed), by_sample = task, np.zeros_like(shares)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from ..._matrix import closure
-from ..._messages import progress
+from ..._messages import EquimixWarning, InputError, progress
 from ..._metrics import match_columns
 from ..._types import Floats, Ints
 from .base import FreeMethod, FreeProblem
 from .loop import anchors_of
+from .minvol import Minvol
 from .rounds import Round, Selector, fit_round
 
 N_DRAWS = 200
@@ -26,6 +29,7 @@ def bounds(
     is_expression = problem.modality == "expression"
     totals = state.totals if is_expression else np.ones(problem.n_types)
     proportions = closure(state.proportions)
+    draws: Floats
     if state.fit.draws is None:
         draws = _resampled(method, problem, select, state, closure(proportions * totals)) / totals
     else:
@@ -49,12 +53,20 @@ def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state
         genes = select(x.take(half, axis=1))
         return half if genes is None else half[genes]
 
-    for _ in progress(range(_N_REFITS), "Resampling"):
-        # Repeating some samples changes the start and the weights, yet every sample keeps an estimate.
-        rows = np.append(np.arange(n_samples), rng.integers(n_samples, size=n_samples))
-        refit = fit_round(method, replace(problem, x=problem.x[rows] / state.scale[rows, None]), half_of_the_genes)
-        other = closure(refit.proportions[:n_samples] * (refit.totals if problem.modality == "expression" else 1))
-        variance += (np.arcsin(np.sqrt(other[:, match_columns(shares, other)[1]])) - centre) ** 2
+    def squared_shift(other: Round) -> Floats:
+        found = closure(other.proportions[:n_samples] * (other.totals if problem.modality == "expression" else 1))
+        return (np.arcsin(np.sqrt(found[:, match_columns(shares, found)[1]])) - centre) ** 2
+
+    with warnings.catch_warnings(action="ignore", category=EquimixWarning):
+        for _ in progress(range(_N_REFITS), "Resampling"):
+            # Repeating some samples changes the start and the weights, yet every sample keeps an estimate.
+            rows = np.append(np.arange(n_samples), rng.integers(n_samples, size=n_samples))
+            resample = replace(problem, x=problem.x[rows] / state.scale[rows, None])
+            variance += squared_shift(fit_round(method, resample, half_of_the_genes)) / _N_REFITS
+        # Many factorisations fit equally well. Refits share the method's choice among them; another method does not.
+        with suppress(InputError):  # data too sparse for the default method
+            rival = fit_round(Minvol(), replace(problem, n_draws=0), Minvol().select_genes)
+            variance = np.maximum(variance, squared_shift(rival))
     steps = ndtri((np.arange(N_DRAWS) + 0.5) / N_DRAWS)
     shifts = rng.permuted(np.tile(steps[:, None], problem.n_types), axis=0)[:, None, :]
-    return np.sin(np.clip(centre + shifts * np.sqrt(variance / _N_REFITS), 0, np.pi / 2)) ** 2
+    return np.sin(np.clip(centre + shifts * np.sqrt(variance), 0, np.pi / 2)) ** 2

@@ -43,7 +43,7 @@ class KnownProportions(FreeMethod):
         """
         (n_samples, n_types), totals = self.proportions.shape, x.sum(axis=1)
         means = (1 / totals) @ x
-        genes = top(means, min(_N_GENES, np.count_nonzero(means)))
+        genes = top(means, min(_N_GENES, int(np.count_nonzero(means))))
         ratios = x[:, genes] / means[genes] / totals[:, None]
         left, values, _ = np.linalg.svd(ratios, full_matrices=False)
         reduced = left * (values / values[0])

@@ -76,7 +76,7 @@ class Prede(FreeMethod):
         ]
         n_fixed = 0 if problem.known_profiles is None else problem.known_profiles.size
         n_parameters = np.array(candidates) * sum(problem.x.shape) - n_fixed
-        return {"aic": corrected_aic(np.array(misfits), np.count_nonzero(~np.isnan(problem.x)), n_parameters)}
+        return {"aic": corrected_aic(np.array(misfits), int(np.sum(~np.isnan(problem.x))), n_parameters)}
 
     def _factorise(self, problem: FreeProblem) -> tuple[Floats, Floats, float, int]:
         """Proportions, profiles, the residual sum of squares and the number of iterations."""

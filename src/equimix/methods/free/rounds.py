@@ -82,7 +82,13 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
     if scale is not None:
         scaled = replace(problem, x=problem.x / scale[:, None])
     genes = _chosen_genes(scaled, select)
-    fit = method.fit(scaled.on_genes(genes))
+    chosen = scaled.on_genes(genes)
+    if genes is not None and len(empty := np.flatnonzero(~(np.fmax.reduce(chosen.x, axis=1) > 0))):
+        raise InputError(
+            f"The samples at positions {listing(empty)} (counting from 0) are empty in the {len(genes):,} genes chosen "
+            "for the fit. Remove them, or fit more genes with `select_genes=`."
+        )
+    fit = method.fit(chosen)
     if len(empty := np.flatnonzero(~(fit.proportions.sum(axis=1) > 0))):
         raise InputError(
             f"The method {method.name!r} found none of its types in the samples at positions {listing(empty)} "
@@ -90,7 +96,7 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
         )
     if genes is not None:
         in_subset = method.scale_free and is_expression
-        fit = _as_shares_of_all_genes(scaled.x, fit, genes) if in_subset else replace(fit, profiles=None)
+        fit = _as_shares_of_all_genes(method, scaled.x, fit, genes) if in_subset else replace(fit, profiles=None)
     profiles = fit_profiles(scaled, fit.proportions) if fit.profiles is None else fit.profiles
     if not is_expression:
         profiles = np.minimum(profiles, 1)
@@ -138,7 +144,7 @@ def judge(x: Floats, amounts: Floats, profiles: Floats, modality: Modality) -> Q
         fit = np.divide(covariance, np.sqrt(np.abs(variances)), out=np.zeros(len(values)), where=variances > 0)
         return np.array([residual_squares, squares, np.clip(fit, -1, 1), unexplained])
 
-    blocks = row_blocks(*x.shape, 2**17)
+    blocks = row_blocks(len(x), x.shape[1], 2**17)
     return Quality(*np.hstack(list((thread_map if len(blocks) > 16 else map)(measures, blocks))))
 
 
@@ -156,9 +162,9 @@ def _chosen_genes(problem: FreeProblem, select: Selector) -> Ints | None:
     return genes
 
 
-def _as_shares_of_all_genes(x: Floats, fit: FreeFit, genes: Ints) -> FreeFit:
+def _as_shares_of_all_genes(method: FreeMethod, x: Floats, fit: FreeFit, genes: Ints) -> FreeFit:
     """A type's share of the chosen genes' RNA is not its share of all RNA."""
-    profiles = least_squares(fit.proportions * x[:, genes].sum(axis=1, keepdims=True), x.T)
+    profiles = method.extend_profiles(x, fit.proportions * x[:, genes].sum(axis=1, keepdims=True))
     weights = np.maximum(profiles.sum(axis=0), 1e-12)
     draws = None if fit.draws is None else closure(fit.draws * weights)
     profiles *= x.sum() / len(x) / weights
