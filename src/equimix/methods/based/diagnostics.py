@@ -21,6 +21,8 @@ _EXCESS_FOLD = 8
 _MOST_PER_GENE = 0.002
 # A distinct type holds at least about this part of its RNA in genes that show as excess.
 _LEAST_EXCLUSIVE = 1 / 8
+# The dilution of markers that a platform or a donor can cause.
+_PLATFORM_DILUTION = 0.3
 _N_MARKERS, _N_COMMON, _N_FOREIGN = 15, 300, 300
 
 
@@ -113,10 +115,12 @@ def _compare_block(bulk: Floats, shares: Floats, expected: _Expectation) -> tupl
 
     excess = np.clip((bulk - _EXCESS_FOLD * allowed) / bulk.sum(axis=1, keepdims=True), 0, _MOST_PER_GENE).sum(axis=1)
     # A missing type also dilutes the known types' markers, but not the genes that all cells have. Platforms can mimic
-    # either sign alone, so the dilution is believed only as far as the excess bears it out.
+    # either sign alone, so the dilution is believed only as far as the excess bears it out, unless it is very strong.
     known = (shares * np.quantile(ratio[:, expected.markers], 2 / 3, axis=2)).sum(axis=1)
     dilution = 1 - known / np.median(ratio[:, expected.common], axis=1)
-    return fit, np.clip(dilution, excess, excess / _LEAST_EXCLUSIVE), np.log2(ratio).sum(axis=0, dtype=np.float64)
+    beyond_platform = (dilution - _PLATFORM_DILUTION) / (1 - _PLATFORM_DILUTION)
+    alone = np.maximum(np.clip(dilution, excess, excess / _LEAST_EXCLUSIVE), beyond_platform)
+    return fit, alone, np.log2(ratio).sum(axis=0, dtype=np.float64)
 
 
 def _foreign_content(problem: BasedProblem, shares: Floats, profiles: Floats, misfit: Floats) -> tuple[Floats, float]:
