@@ -1,5 +1,6 @@
 """Sphinx settings. The tutorials run on every build."""
 
+import os
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +23,7 @@ napoleon_use_rtype = False
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True
 nb_execution_timeout = 300
+os.environ["TQDM_DISABLE"] = "1"
 
 # Sphinx reads only below this folder.
 _docs = Path(__file__).parent

@@ -2,6 +2,7 @@ import warnings
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -291,3 +292,15 @@ def test_default_has_about_half_the_error_of_equal_shares_or_less_on_every_case(
             em.tl.iecp(bulk, n_types=truth.shape[1], modality=modality)
         equal = rmse(truth, np.full(truth.shape, 1 / truth.shape[1]))
         assert rmse(truth, bulk.obsm["iecp"].to_numpy()) < 0.55 * equal, case.name
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_genes_that_are_truly_equal_per_cell_decide_the_sizes(seed):
+    rng = np.random.default_rng(seed)
+    profiles = np.tile(rng.lognormal(4, 1, 600), (3, 1))
+    profiles[:, :300] *= np.repeat(np.diag([1, 2, 9]), 100, axis=1)
+    truth = rng.dirichlet([3, 1.5, 1], 24)
+    bulk = ad.AnnData(truth @ profiles * rng.lognormal(0, 0.02, (24, 600)))
+    bulk.obsm["truth"] = pd.DataFrame(truth, index=bulk.obs_names, columns=list("abc"))
+    em.tl.iecp(bulk, n_types=3)
+    assert em.tl.evaluate(bulk)["rmse"][0] < 0.01

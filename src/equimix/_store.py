@@ -97,7 +97,8 @@ def write_result(adata: AnnData, key: str, result: Result, *, copy: bool = False
             adata.obsm.pop(f"{key}_{end}", None)
         adata.varm.pop(key, None)
         for frame, names in ((adata.obs, _OBS_NAMES), (adata.var, _VAR_NAMES)):
-            frame.drop(columns=[f"{key}_{name}" for name in names], errors="ignore", inplace=True)
+            for column in frame.columns.intersection([f"{key}_{name}" for name in names]):
+                del frame[column]
     adata.obsm.update(obsm)
     adata.varm.update(varm)
     for frame, columns in ((adata.obs, obs), (adata.var, var)):

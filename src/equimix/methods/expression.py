@@ -65,12 +65,14 @@ class Factor:
     @classmethod
     def learn(cls, residual: Floats, reach: Floats, cell_type: int | None, scores: Floats) -> Factor:
         """Alternating least squares from these scores."""
-        for _ in range(_FACTOR_STEPS):
+        for step in range(_FACTOR_STEPS):
             term = scores[:, None] * reach
             mean_term = term.mean(axis=0)
             term -= mean_term
             loading = (term * residual).sum(axis=0) / ((term**2).sum(axis=0) + 1e-3 * np.mean(scores**2))
-            factor = cls(cell_type, residual.mean(axis=0) - mean_term * loading, loading)
+            centre = residual.mean(axis=0) - mean_term * loading
+            # Scores and centre trade off slowly, so start where a score of zero is the profile itself.
+            factor = cls(cell_type, centre * (step > 1), loading)
             scores = factor.remove(residual, reach)[0]
         return factor
 

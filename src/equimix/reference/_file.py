@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._atomic import atomic_path
+from .._atomic import atomic_path, save_h5ad
 from .._messages import InputError
 from .._store import storable
 from .._version import __version__
@@ -34,7 +34,7 @@ def write_reference(reference: Reference, path: str | PathLike[str]) -> None:
         groups["color"] = [reference.colors.get(name, "") for name in groups["cell_type"]]
     saved = AnnData(reference.sums, obs=groups, uns={_KEY: about}, var=_writable(reference.var))
     with atomic_path(path) as scratch:
-        saved.write_h5ad(scratch)
+        save_h5ad(saved, scratch)
 
 
 def _writable(var: pd.DataFrame) -> pd.DataFrame:

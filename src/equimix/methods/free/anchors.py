@@ -3,6 +3,7 @@
 Bulk data do not determine this. Three assumptions each would, and each fails somewhere: that most genes are equal
 per cell; that cells hold equal amounts of RNA; that types are equally common on average. The rule is the posterior
 mean of a model in which each holds to an unknown degree, so that those that agree outvote the one that does not.
+Only where many well-expressed genes have one and the same ratio between the types do the genes decide alone.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ..._matrix import closure
 from ..._types import Bools, Floats
@@ -22,6 +24,9 @@ _SIZE_SPREAD = (0.7, 0.6)
 _ABUNDANCE_SPREAD = (1.0, 0.4)
 # The prior chance of a designed cohort, whose types differ in mean share by sampling alone.
 _BALANCED_CHANCE = 0.15
+# Genes in lockstep: this share of the well-expressed ones at least, within this root mean square log ratio.
+_LOCKSTEP_SHARE, _LOCKSTEP_RADIUS = 0.1, 0.15
+_LOCKSTEP_SAMPLE = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +61,9 @@ def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
     spreads: Floats = np.zeros(1)
     means = np.zeros((1, len(totals)))
     if present.sum() > 1:
-        chances, found, spreads = _posterior(shares[:, present], profiles[:, present])
+        chances, found, spreads = _lockstep(profiles[:, present]) or _posterior(
+            shares[:, present], profiles[:, present]
+        )
         means = np.zeros((len(chances), len(totals)))
         means[:, present] = found
     sizes = np.exp(chances @ means)
@@ -93,6 +100,32 @@ def _expressed(level: Floats) -> Bools:
         return level > 0
     above = level > np.quantile(level[level > 0], _FAINTEST_SHARE) * (1 + 1e-9)
     return above if above.any() else level > 0
+
+
+def _lockstep(profiles: Floats) -> tuple[Floats, Floats, Floats] | None:
+    """The posterior if one tight cluster of log ratios stands out, as genes that are truly equal per cell would make."""
+    level = closure(profiles, axis=0).mean(axis=1)
+    bright = np.argsort(-level, kind="stable")[: np.count_nonzero(level) // 2]
+    bright = bright[:: -(-len(bright) // _LOCKSTEP_SAMPLE) or 1]
+    least = max(10, int(_LOCKSTEP_SHARE * len(bright)))
+    ratios = np.log(profiles[bright][(profiles[bright] > 0).all(axis=1)])
+    ratios -= ratios.mean(axis=1, keepdims=True)
+    members = _tight_cluster(ratios, least)
+    # Markers of one fold change cluster too, but those of another type would then rival them.
+    if not members.any() or _tight_cluster(ratios[~members], least).sum() > 0.7 * members.sum():
+        return None
+    return np.ones(1), -ratios[members].mean(axis=0, keepdims=True), np.array([ratios[members].std(axis=0).mean()])
+
+
+def _tight_cluster(points: Floats, least: int) -> Bools:
+    """The points about the densest one, if tripling their radius adds few; otherwise none."""
+    if len(points) < least:
+        return np.zeros(len(points), dtype=bool)
+    distances = cdist(points, points) / np.sqrt(points.shape[1])
+    nearest = distances[np.partition(distances, least - 1, axis=1)[:, least - 1].argmin()] + 1e-3
+    radii = np.sort(nearest)[least - 1 :]
+    inside, around = (np.count_nonzero(nearest <= factor * radii[:, None], axis=1) for factor in (1, 3))
+    return nearest <= radii[(around <= 1.5 * inside) & (radii < _LOCKSTEP_RADIUS)].max(initial=0)
 
 
 def _posterior(shares: Floats, profiles: Floats) -> tuple[Floats, Floats, Floats]:
