@@ -1,6 +1,6 @@
 """Speed and accuracy of the published reference-based methods, beside their originals' recorded runs.
 
-    python benchmarks/based_published.py                      # all parts but `dissect-cases`, about 10 minutes
+    python benchmarks/based_published.py                      # all parts but `dissect-cases`, about 7 minutes
     python benchmarks/based_published.py cases music2 nusvr   # the quick parts
 
 Times are single-thread CPU seconds of `pp.reference` and `tl.deconvolve` together. As in the recorded times, imports
