@@ -3,13 +3,16 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+import scipy.linalg  # noqa: F401  (loads its BLAS, to be limited below)
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 plt.switch_backend("agg")
 settings.register_profile(
     "equimix", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("equimix")
+threadpool_limits(1)  # test processes already fill the cores
 
 
 @pytest.fixture(scope="session")

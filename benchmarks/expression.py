@@ -1,4 +1,4 @@
-"""How well does `tl.cell_type_expression` recover each type's interferon response in the Kang cells?
+"""How well `tl.cell_type_expression` recovers each type's interferon response in the Kang cells.
 
 Half the donors make the reference. The other half are mixed, one donor and condition to a sample, and the estimates are
 measured against the very cells that were mixed: the error, over genes, of the log2 fold change between conditions

@@ -2,23 +2,23 @@
 
 import os
 import shutil
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 
 project = "equimix"
 author = "The equimix developers"
 copyright = f"2027, {author}"
-release = version(project)
+release = metadata.version(project)
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 html_theme = "furo"
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "_templates"]
 default_role = "literal"
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 autodoc_typehints = "description"
-autodoc_default_options = {"members": True}
+templates_path = ["_templates"]
 napoleon_use_rtype = False
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True

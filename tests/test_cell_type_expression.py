@@ -67,6 +67,7 @@ def test_methylation_stays_a_beta_value():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.beta(0.5, 0.5, (3, 200)), index=TYPES).rename(columns="cg{}".format)
     bulk = ad.AnnData(pd.DataFrame(rng.dirichlet([5] * 3, 8), index=list("abcdefgh"), columns=TYPES) @ table)
+    bulk.X = bulk.X.copy()
     bulk.X[0, :5] = np.nan
     em.tl.deconvolve(bulk, table, modality="methylation")
     found = em.tl.cell_type_expression(bulk).X

@@ -12,8 +12,8 @@ from equimix._check import check_bulk, check_mask, check_n_types, looks_log_scal
 def counts():
     rng = np.random.default_rng(0)
     means = rng.dirichlet([3] * 3, 8) @ (rng.lognormal(3, 2, 1500) * rng.lognormal(0, 0.7, (3, 1500)))
-    table = pd.DataFrame(rng.poisson(means * rng.uniform(0.5, 2, (8, 1))).astype(float))
-    return ad.AnnData(table.rename(index="s{}".format, columns="g{}".format))
+    obs, var = (pd.DataFrame(index=[f"{kind}{i}" for i in range(n)]) for kind, n in (("s", 8), ("g", 1500)))
+    return ad.AnnData(rng.poisson(means * rng.uniform(0.5, 2, (8, 1))).astype(float), obs=obs, var=var)
 
 
 @pytest.mark.parametrize(

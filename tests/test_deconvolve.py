@@ -73,7 +73,7 @@ def test_missing_genes_are_not_padded(bulk, profiles):
 
 
 def test_masked_genes_do_not_count(bulk, profiles):
-    bulk.X[:, :10] *= 50
+    bulk.X = bulk.X * np.where(np.arange(300) < 10, 50, 1)
     bulk.var["good"] = np.arange(300) >= 10
     assert_recovers(bulk, profiles, mask_var="good")
 

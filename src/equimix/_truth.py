@@ -10,7 +10,7 @@ import pandas as pd
 
 from ._messages import InputError, listing, require_choice, warn
 from ._metrics import match_columns
-from ._store import Result, stored_labels, storable_name
+from ._store import Result, storable_name, stored_labels
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -189,7 +189,7 @@ def _fit_genes(
     """Gauss-Newton on the log scale, from the fit in which all types respond alike."""
     (n_samples, n_terms), n_types = design.shape, len(profiles)
     prior = np.nan_to_num(profiles[:, genes])
-    is_unknown = ~prior.any(axis=0)
+    is_unknown = prior.max(axis=0) == 0
     level = np.nan_to_num(mixtures.values[:, genes]).mean(axis=0)
     prior[:, is_unknown] = level[is_unknown]
     # What the profiles leave unexplained may come from any type.

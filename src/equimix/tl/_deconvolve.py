@@ -212,7 +212,7 @@ def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> N
 
     def coverage(rows: slice) -> tuple[Bools, Bools]:
         seen = problem.shared_bulk(rows) > 0
-        return seen.any(axis=1), seen.any(axis=0)
+        return np.asarray(seen.any(axis=1)), np.asarray(seen.any(axis=0))
 
     by_sample, by_gene = zip(*thread_map(coverage, problem.bulk.blocks()), strict=True)
     reference, n_shared = problem.reference, len(problem.bulk_genes)

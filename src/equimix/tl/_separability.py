@@ -76,7 +76,7 @@ def separability(
     for training, pure, types in trials:
         problem = BasedProblem(Samples(pure), training, genes, genes, modality=modality, unit="rna", rng=generator)
         spillover[types] += estimate(chosen, problem).shares
-    tested = spillover.any(axis=1)
+    tested = spillover.sum(axis=1) > 0
     if not tested.all():
         warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
     spillover = np.where(tested[:, None], closure(spillover), np.nan)
@@ -99,7 +99,7 @@ def separability(
 def _similarity(profiles: Floats, modality: Modality) -> Floats:
     if modality == "expression":
         profiles = np.log1p(closure(profiles) * profiles.shape[1])
-    return np.corrcoef(profiles[:, np.argsort(profiles.var(axis=0))[-_VARIABLE_GENES:]])
+    return np.asarray(np.corrcoef(profiles[:, np.argsort(profiles.var(axis=0))[-_VARIABLE_GENES:]]))
 
 
 def _blurred(

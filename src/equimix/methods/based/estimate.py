@@ -54,7 +54,7 @@ def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
             "samples are of the reference's tissue, remove them, or use another method."
         )
     if problem.unit == "rna" or problem.modality == "methylation" or reference.cell_size is None:
-        cell_size = np.ones(fit.shares.shape[1])
+        cell_size: Floats = np.ones(fit.shares.shape[1])
     else:
         cell_size = reference.cell_size if fit.cell_size is None else fit.cell_size
     return Estimate(fit, closure(fit.shares), cell_size)

@@ -103,7 +103,7 @@ def _expressed(level: Floats) -> Bools:
 
 
 def _lockstep(profiles: Floats) -> tuple[Floats, Floats, Floats] | None:
-    """The posterior if one tight cluster of log ratios stands out, as genes that are truly equal per cell would make."""
+    """The posterior if one tight cluster of log ratios stands out, as genes truly equal per cell would make."""
     level = closure(profiles, axis=0).mean(axis=1)
     bright = np.argsort(-level, kind="stable")[: np.count_nonzero(level) // 2]
     bright = bright[:: -(-len(bright) // _LOCKSTEP_SAMPLE) or 1]
