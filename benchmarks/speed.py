@@ -192,18 +192,21 @@ def main() -> None:
     if options.job:
         run_function(options.job[0], Path(options.job[1]))
         return
-    tables = {}
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             Inputs(folder).write(*SIZES[size])
             names = [*sorted(function_jobs(Inputs(folder))), *COMMANDS]
             names = [name for name in names if size == "small" or name not in SIZELESS]
-            costs = {name: run_job(name, folder, size) for name in names if any(word in name for word in options.only)}
-            tables[size] = pd.DataFrame.from_dict(costs, orient="index")
+            costs = {}
+            for name in (name for name in names if any(word in name for word in options.only)):
+                try:
+                    costs[name] = run_job(name, folder, size)
+                except RuntimeError as error:  # a method may refuse an input: say so, and time the rest
+                    print(f"{name} ({size}) failed: {str(error).splitlines()[-1]}")
+            show(f"{size}: samples, genes, types, cells = {SIZES[size]}", pd.DataFrame(costs).T.round(3))
             if size == "usual" and any(word in "imports" for word in options.only):
                 show("Imports, and reading the usual input", imports(folder))
-    show("Functions and commands", pd.concat(tables, axis=1).round(3))
 
 
 if __name__ == "__main__":

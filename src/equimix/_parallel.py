@@ -18,6 +18,7 @@ from ._messages import progress, require_count
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+_ENTRIES_FOR_THREADS = 5_000_000
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
@@ -72,6 +73,16 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@contextmanager
+def serial_blas(n_entries: int = 0) -> Iterator[None]:
+    """Keep linear algebra on one thread, unless the matrix has enough entries to gain from more.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin, which makes many small calls several times slower.
+    """
+    with _blas().limit(limits=1 if n_entries < _ENTRIES_FOR_THREADS else None):
+        yield
+
+
 def thread_map(
     function: Callable[[Item], Value], items: Sequence[Item], description: str | None = None
 ) -> Iterator[Value]:
@@ -86,7 +97,7 @@ def thread_map(
 
 def _on_threads(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
     # Workers are single-threaded inside, so that nested calls and BLAS do not oversubscribe the cores.
-    with _blas().limit(limits=1), ThreadPoolExecutor(workers, initializer=_limit.set, initargs=(1,)) as pool:
+    with serial_blas(), ThreadPoolExecutor(workers, initializer=_limit.set, initargs=(1,)) as pool:
         pending: deque[Future[Value]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from .._matrix import row_blocks
-from .._parallel import thread_map
+from .._parallel import serial_blas, thread_map
 from .._types import Bools, Floats, Ints
 
 _MAX_FACTORS = 6
@@ -148,6 +148,7 @@ class ExpressionModel:
     variance: Floats
 
     @classmethod
+    @serial_blas()
     def learn(cls, mixtures: Mixtures, profiles: Floats, genes: Ints) -> ExpressionModel:
         """``profiles`` is types x all genes, NaN where unknown."""
         factors = Factors.learn(mixtures, profiles)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from .._check import check_bulk, check_mask
 from .._messages import InputError, require_count
+from .._parallel import serial_blas
 from .._types import Bools, Floats, Modality, Scale, Seed
 from ..methods.free.base import FreeProblem
 from ..methods.free.minvol_rank import assess_counts
@@ -86,12 +87,15 @@ def choose_n_types(
         if not x.any(axis=1).all():
             raise InputError("Some samples have no expression in the genes of `mask_var`. Choose more genes.")
         x = normalized(x, "total")
-    count = assess_counts(x, modality, counts)
-    counts = count.candidates
-    tables = [_rows("signal_to_noise", counts, count.signal_to_noise, count.chosen).assign(plausible=count.plausible)]
-    problem = FreeProblem(x, max(counts), modality, rng=np.random.default_rng(rng))
-    for name, values in engine.n_types_criteria(problem, counts).items():
-        tables.append(_rows(name, counts, values, counts[np.argmin(np.where(np.isnan(values), np.inf, values))]))
+    with serial_blas(x.size):
+        count = assess_counts(x, modality, counts)
+        counts = count.candidates
+        tables = [
+            _rows("signal_to_noise", counts, count.signal_to_noise, count.chosen).assign(plausible=count.plausible)
+        ]
+        problem = FreeProblem(x, max(counts), modality, rng=np.random.default_rng(rng))
+        for name, values in engine.n_types_criteria(problem, counts).items():
+            tables.append(_rows(name, counts, values, counts[np.argmin(np.where(np.isnan(values), np.inf, values))]))
     return pd.concat(tables, ignore_index=True)
 
 

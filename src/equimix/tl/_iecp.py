@@ -12,6 +12,7 @@ import pandas as pd
 from .._check import check_bulk, check_interval, check_mask, check_n_types
 from .._matrix import Samples, closure, require_memory
 from .._messages import InputError, listing, require_choice, require_count
+from .._parallel import serial_blas
 from .._store import Result, check_target, storable_names, write_result
 from .._types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
@@ -176,21 +177,22 @@ def iecp(
     samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
     check_n_types(2 if n_types == "auto" else n_types, adata.n_obs, int(mask.sum()))
     x, depth = _prepared(adata, samples, mask, modality, normalize)
-    count = max(count_types(x, modality), len(names)) if n_types == "auto" else int(n_types)
-    if count < len(names):
-        raise InputError(f"`n_types` is {count}, but it includes the {len(names)} known types. Raise it.")
-    if known is not None and modality == "expression":
-        known = on_scale_of(x, known, as_given=normalize is None and not chosen.scale_free)
-    problem = FreeProblem(x, count, modality, known, N_DRAWS if interval else 0, np.random.default_rng(rng))
+    with serial_blas(x.size):
+        count = max(count_types(x, modality), len(names)) if n_types == "auto" else int(n_types)
+        if count < len(names):
+            raise InputError(f"`n_types` is {count}, but it includes the {len(names)} known types. Raise it.")
+        if known is not None and modality == "expression":
+            known = on_scale_of(x, known, as_given=normalize is None and not chosen.scale_free)
+        problem = FreeProblem(x, count, modality, known, N_DRAWS if interval else 0, np.random.default_rng(rng))
 
-    if isinstance(chosen, KnownProportions):
-        outcome = _from_known_proportions(chosen, problem, rule, in_cells=bool(equilibrate))
-    else:
-        outcome = run_loop(chosen, problem, select, equilibrate, rule)
-    state = outcome.state
-    order = np.arange(count) if chosen.ordered else _by_abundance(state.proportions, len(names))
-    ends = None if interval is None else bounds(chosen, problem, select, state, interval)
-    profiles, ceg = _for_all_genes(samples, mask, depth, problem, state, rule)
+        if isinstance(chosen, KnownProportions):
+            outcome = _from_known_proportions(chosen, problem, rule, in_cells=bool(equilibrate))
+        else:
+            outcome = run_loop(chosen, problem, select, equilibrate, rule)
+        state = outcome.state
+        order = np.arange(count) if chosen.ordered else _by_abundance(state.proportions, len(names))
+        ends = None if interval is None else bounds(chosen, problem, select, state, interval)
+        profiles, ceg = _for_all_genes(samples, mask, depth, problem, state, rule)
     history = pd.DataFrame(outcome.history).rename_axis("round").reset_index()
     settings: dict[str, object] = {"n_types": count, "n_known": len(names), "equilibrate": equilibrate}
     settings |= {"modality": modality, "normalize": normalize}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._matrix import closure
-from ..._parallel import thread_map
+from ..._parallel import serial_blas, thread_map
 from ..._types import Bools, Floats, Ints
 from .base import BasedProblem
 
@@ -39,6 +39,7 @@ class Diagnosis:
     misfit: Floats
 
 
+@serial_blas()
 def diagnose(problem: BasedProblem, shares: Floats) -> Diagnosis:
     """Compare the samples with the mixtures that ``shares`` (of the signal, rows summing to 1) describe."""
     compare = _compare_expression if problem.modality == "expression" else _compare_methylation

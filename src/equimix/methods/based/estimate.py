@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from ..._matrix import closure
 from ..._messages import EquimixWarning, InputError, listing, progress
+from ..._parallel import serial_blas
 from ..._types import Floats
 from .base import BasedFit, BasedMethod, BasedProblem
 
@@ -35,6 +36,7 @@ class Estimate:
         return closure(self.shares / self.cell_size)
 
 
+@serial_blas()
 def estimate(method: BasedMethod, problem: BasedProblem) -> Estimate:
     """Fit, convert to ``problem.unit`` and, if ``problem.interval`` asks, bound."""
     point = _fit_once(method, problem)

@@ -92,7 +92,8 @@ class Cam3(FreeMethod):
             values = x.take(genes, axis=1)
             axes = projection(values, max(self.n_dimensions, n_types))
             points = (axes @ values / (axes[0] @ values)).T
-            for halvings in range(_MOST_HALVINGS if len(axes) > 1 else 0):
+            # Clean data need a tighter radius to fall into enough clusters, and noisy data a wider one to form any.
+            for halvings in (*range(_MOST_HALVINGS), -1, -2, -3) if len(axes) > 1 else ():
                 radius = 1 - (1 - self.radius) / 2**halvings
                 labels = cover(points, radius, self.min_size)
                 centres, names = corner_candidates(points, labels, max(self.n_centres, n_types), self.merge_above)

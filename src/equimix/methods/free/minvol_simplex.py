@@ -7,6 +7,7 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
+from ..._parallel import serial_blas
 from ..._types import Floats, Ints
 
 _GENES_PER_CORNER = 150
@@ -53,6 +54,7 @@ def facet_noise(facets: Floats, covariances: Floats) -> Floats:
     return np.sqrt(covariances.reshape(len(covariances), -1) @ products.T)
 
 
+@serial_blas()
 def tighten(
     points: Floats, covariances: Floats, facets: Floats, *, axes: Floats, absent: float, n_fixed: int = 0
 ) -> Floats:
