@@ -16,8 +16,9 @@ from ._messages import InputError
 from ._parallel import kernel, n_threads, thread_map
 from ._types import Floats, Ints, Matrix
 
-# Large enough that a block holds several cells of each group, whose sums then stay in the processor's cache.
-_BLOCK_ENTRIES = 2**23
+_BLOCK_ENTRIES = 2**21
+# Sums that the processor's cache holds. Where neighbouring cells need more, blocks grow to hold several of each group.
+_CACHED_SUMS, _SCATTERED_GROWTH = 2**22, 4
 _DENSE_BLOCK_ENTRIES = 2**20
 
 
@@ -55,7 +56,8 @@ def _tally_here(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally
     n_cells, n_genes = matrix.shape
     sums, totals, detected = np.zeros((n_groups, n_genes)), np.zeros(n_cells), np.zeros(n_cells, dtype=np.int64)
     kept = []
-    for rows, first_gene, block in csr_blocks(matrix):
+    is_scattered = len(np.unique(codes[:5000])) * n_genes > _CACHED_SUMS
+    for rows, first_gene, block in csr_blocks(matrix, _SCATTERED_GROWTH if is_scattered else 1):
         _add_block(block, codes[rows], first_gene, sums, totals[rows], detected[rows])
         wanted = keep[slice(*np.searchsorted(keep, [rows.start, rows.stop]))] - rows.start
         kept.append(_copy_rows(block, wanted))
@@ -67,7 +69,7 @@ def _is_by_column(matrix: Matrix) -> bool:
     return getattr(matrix, "format", None) == "csc"
 
 
-def csr_blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
+def csr_blocks(matrix: Matrix, growth: int = 1) -> Iterator[tuple[slice, int, Any]]:
     """CSR pieces with their rows and first gene. The next piece is read while this one is summed."""
     n_cells, n_genes = matrix.shape
     every_cell = slice(0, n_cells)
@@ -79,11 +81,20 @@ def csr_blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
         runs = row_blocks(n_cells, n_genes, _DENSE_BLOCK_ENTRIES)
         return thread_map(lambda rows: (rows, 0, _dense_as_csr(matrix[rows])), runs, "Reading cells")
     starts = matrix.indptr if sparse.issparse(matrix) else matrix.group["indptr"][:]
-    cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], _BLOCK_ENTRIES)), len(starts) - 1])
+    cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], growth * _BLOCK_ENTRIES)), len(starts) - 1])
     runs = [slice(int(start), int(stop)) for start, stop in pairwise(cuts)]
     if _is_by_column(matrix):
         return thread_map(lambda genes: (every_cell, genes.start, matrix[:, genes].tocsr()), runs, "Reading cells")
-    return thread_map(lambda rows: (rows, 0, matrix[rows]), runs, "Reading cells")
+    data, genes = matrix.group["data"], matrix.group["indices"]
+
+    def read(rows: slice) -> tuple[slice, int, Any]:
+        # Slicing the matrix itself would cost half as much again.
+        own = starts[rows.start : rows.stop + 1]
+        first, last = int(own[0]), int(own[-1])
+        parts = computable(data[first:last]), genes[first:last], (own - first).astype(np.int32)
+        return rows, 0, sparse.csr_array(parts, shape=(len(own) - 1, n_genes))
+
+    return thread_map(read, runs, "Reading cells")
 
 
 def _dask_blocks(matrix: Any) -> Iterator[tuple[slice, int, Any]]:
@@ -122,7 +133,7 @@ def _add_block(block: Any, codes: Ints, first_gene: int, sums: Floats, totals: F
         return
     rows = rows[np.argsort(codes[rows].astype(np.min_scalar_type(len(sums))), kind="stable")]
     # Threads get whole groups, so that no two write to one row and the result does not depend on their number.
-    n_parts = n_threads() if block.nnz > _BLOCK_ENTRIES // 2 else 1
+    n_parts = n_threads() if block.nnz > 2 * _BLOCK_ENTRIES else 1
     in_order = codes[rows]
     parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
     genes = block.indices.view(f"u{block.indices.itemsize}")
