@@ -204,3 +204,15 @@ def test_brain_against_blood_is_flagged(shared):
     brain = ad.read_h5ad(shared / "cases" / "based" / "velmeshev" / "bulk.h5ad")
     em.tl.deconvolve(brain, read_case(shared, "monaco_hao")[1])
     assert brain.obs["deconv_flagged"].all()
+
+
+def test_samples_rich_in_a_hidden_type_are_flagged_at_about_its_share():
+    cells = em.datasets.cohort(cells_per_donor=300, n_genes=1000)
+    held_out = cells.obs["donor"].isin(["d1", "d4", "d7", "d10"])
+    bulk = em.sim.mixtures(cells[held_out], 30, hide="type_1")
+    with pytest.warns(em.EquimixWarning, match="rich in a type"):
+        em.tl.deconvolve(bulk, em.pp.reference(cells[~held_out], donor="donor").subset(hide="type_1"))
+    hidden, found = bulk.obs["hidden_rna"], bulk.obs["deconv_unexplained"]
+    assert 0.5 < found.sum() / hidden.sum() < 1.5
+    assert bulk.obs["deconv_flagged"][hidden > 0.4].all()
+    assert not bulk.obs["deconv_flagged"][hidden < 0.05].any()

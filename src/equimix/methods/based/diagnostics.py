@@ -23,6 +23,8 @@ _MOST_PER_GENE = 0.002
 _LEAST_EXCLUSIVE = 1 / 8
 # The dilution of markers that a platform or a donor can cause.
 _PLATFORM_DILUTION = 0.3
+# Foreign genes that vary less than this between samples are more likely the platform's or a state's than a type's.
+_LEAST_VARIATION = 0.4
 _N_MARKERS, _N_COMMON, _N_FOREIGN = 15, 300, 300
 
 
@@ -94,16 +96,29 @@ def _compare_expression(problem: BasedProblem, shares: Floats) -> tuple[Floats, 
 
     # A sample's own estimate is noisy. The genes that the whole cohort has too much of tell the samples apart better,
     # so the own estimates only give those their scale, unless one stands far out.
-    fit, alone = np.concatenate(fits).astype(np.float64), np.concatenate(parts)
+    fit, (alone, dilution) = np.concatenate(fits).astype(np.float64), np.hstack(parts)
     relative, least = _foreign_content(problem, shares, expected.profiles, misfit)
     counted = relative * (fit >= min(_LEAST_FIT["expression"], np.median(fit)))  # not the odd sample of another tissue
-    pooled = relative * np.maximum(alone @ counted / (relative @ counted + 1e-12), least)
-    unexplained = np.where(alone > 2 * pooled + _MOST_UNEXPLAINED, alone, pooled)
+    scale = max(alone @ counted / (relative @ counted + 1e-12), least, _dilution_slope(dilution, relative, shares))
+    is_odd = (fit < np.median(fit) / 2) | (alone > 2 * np.quantile(alone, 0.9) + _MOST_UNEXPLAINED)
+    unexplained = np.maximum(relative * scale, alone * is_odd)
     return fit, np.minimum(unexplained, 1), misfit
 
 
+def _dilution_slope(dilution: Floats, relative: Floats, shares: Floats) -> float:
+    """How much markers surely thin out as foreign content rises. A platform shifts all samples alike, so it cancels."""
+    design = np.column_stack([relative, shares])
+    freedom = len(design) - design.shape[1]
+    if freedom < 5 or relative.std() < _LEAST_VARIATION:
+        return 0.0
+    inverse = np.linalg.pinv(design.T @ design)
+    slopes = inverse @ design.T @ dilution
+    error = np.sqrt(np.sum((dilution - design @ slopes) ** 2) / freedom * inverse[0, 0])
+    return float(slopes[0] - 2 * error)
+
+
 def _compare_block(bulk: Floats, shares: Floats, expected: _Expectation) -> tuple[Floats, Floats, Floats]:
-    """Each sample's fit and unexplained share, judged alone, and each gene's log2 ratio summed over the samples."""
+    """Each sample's fit; its unexplained share, judged alone, and dilution; and each gene's summed log2 ratio."""
     mixture = shares.astype(np.float32) @ expected.profiles
     bulk = (bulk * (mixture.sum(axis=1, keepdims=True) / bulk.sum(axis=1, keepdims=True))).astype(np.float32)
     seen = bulk > 0
@@ -121,7 +136,7 @@ def _compare_block(bulk: Floats, shares: Floats, expected: _Expectation) -> tupl
     dilution = 1 - known / np.median(ratio[:, expected.common], axis=1)
     beyond_platform = (dilution - _PLATFORM_DILUTION) / (1 - _PLATFORM_DILUTION)
     alone = np.maximum(np.clip(dilution, excess, excess / _LEAST_EXCLUSIVE), beyond_platform)
-    return fit, alone, np.log2(ratio).sum(axis=0, dtype=np.float64)
+    return fit, np.array([alone, dilution]), np.log2(ratio).sum(axis=0, dtype=np.float64)
 
 
 def _foreign_content(problem: BasedProblem, shares: Floats, profiles: Floats, misfit: Floats) -> tuple[Floats, float]:
