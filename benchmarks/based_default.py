@@ -1,6 +1,6 @@
 """The default reference-based method: its intervals, its warnings and its cost.
 
-python benchmarks/based_default.py intervals unknown flags    # accuracy; any machine
+python benchmarks/based_default.py intervals resampled unknown flags    # accuracy
 python benchmarks/based_default.py scaling overhead           # timing; a quiet machine
 OMP_NUM_THREADS=1 python benchmarks/based_default.py cases    # CPU time against Rectangle's
 """
@@ -53,8 +53,9 @@ class Case:
             self.source, cell_type="cell_type", donor="donor" if "donor" in self.source.obs else None
         )
 
-    def run(self, interval: float | None = None) -> ad.AnnData:
-        em.tl.deconvolve(self.bulk, self.reference(), unit=self.bulk.uns["case"]["unit"], interval=interval)
+    def run(self, interval: float | None = None, method: str = "gls") -> ad.AnnData:
+        unit = self.bulk.uns["case"]["unit"]
+        em.tl.deconvolve(self.bulk, self.reference(), method=method, unit=unit, interval=interval)
         return self.bulk
 
 
@@ -62,10 +63,10 @@ def all_cases() -> Iterator[Case]:
     return (Case.read(path.name) for path in sorted(CASES.iterdir()))
 
 
-def intervals() -> None:
+def intervals(method: str = "gls") -> None:
     rows = {}
     for case in all_cases():
-        bulk = case.run(interval=0.9)
+        bulk = case.run(interval=0.9, method=method)
         truth = bulk.obsm["truth"]
         lower, point, upper = (bulk.obsm[f"deconv{part}"][truth.columns] for part in ("_lower", "", "_upper"))
         rows[case.group, case.name] = {
@@ -76,6 +77,12 @@ def intervals() -> None:
     table = pd.DataFrame(rows).T.sort_index()
     for title, part in (("by case", table), ("mean over each group's cases", table.groupby(level=0).mean())):
         show(f"90% intervals, {title}", part.assign(width_over_rmse=part["width"] / part["rmse"]))
+
+
+def resampled() -> None:
+    for method in ("instaprism", "music"):
+        print(f"\n# {method}")
+        intervals(method)
 
 
 def unknown() -> None:
@@ -161,7 +168,7 @@ def scaling(sizes: list[int]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cases, intervals, unknown, flags, overhead)}
+    parts = {part.__name__: part for part in (cases, intervals, resampled, unknown, flags, overhead)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=[*parts, "scaling"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[100, 1000, 5000, 17_500], help="samples, for scaling")

@@ -4,7 +4,7 @@
     python benchmarks/based_published.py cases music2 nusvr   # the quick parts
 
 Times are single-thread CPU seconds of `pp.reference` and `tl.deconvolve` together. As in the recorded times, imports
-and file reading are left out; so is numba's one-off compilation, but not JAX's, which every session pays.
+and file reading are left out; so is numba's one-off compilation, but not JAX's, which every process pays.
 """
 
 import argparse

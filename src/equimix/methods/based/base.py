@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class BasedProblem:
     modality: Modality = "expression"
     #: The unit that the result will be converted to. It matters only to ``BasedFit.bounds``.
     unit: Unit = "cells"
-    #: The coverage wanted of ``BasedFit.bounds``, if the method ``has_bounds``.
+    #: The coverage wanted of ``BasedFit.bounds``. A method that gives none is resampled.
     interval: float | None = None
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
@@ -63,9 +63,6 @@ class BasedFit:
 
 class BasedMethod(Method, ABC):
     """A method of ``tl.deconvolve``."""
-
-    #: The method gives its own intervals; the others get them by resampling.
-    has_bounds: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, problem: BasedProblem) -> BasedFit:

@@ -43,7 +43,6 @@ class GLS(BasedMethod):
     """
 
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
-    has_bounds: ClassVar[bool] = True
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         reference = problem.reference

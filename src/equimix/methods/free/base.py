@@ -24,7 +24,7 @@ class FreeProblem:
     modality: Modality = "expression"
     #: Genes x known types, on the scale of ``x``, NaN where unknown. They come first and count towards ``n_types``.
     known_profiles: Floats | None = None
-    #: How many draws to return in ``FreeFit.draws``, if the method ``has_draws``.
+    #: How many draws to return in ``FreeFit.draws``. A method that gives none is resampled.
     n_draws: int = 0
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
@@ -55,7 +55,6 @@ class FreeMethod(Method, ABC):
 
     #: Rescaling samples only rescales the fit's columns, so the rounds of equilibration need no refit.
     scale_free: ClassVar[bool] = False
-    has_draws: ClassVar[bool] = False
     #: The types come in a canonical order already, which the details refer to.
     ordered: ClassVar[bool] = False
     takes_known_profiles: ClassVar[bool] = False

@@ -49,7 +49,6 @@ class Minvol(FreeMethod):
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
     scale_free: ClassVar[bool] = True
     ordered: ClassVar[bool] = True
-    has_draws: ClassVar[bool] = True
     takes_known_profiles: ClassVar[bool] = True
 
     def fit(self, problem: FreeProblem) -> FreeFit:
