@@ -7,6 +7,8 @@ import scipy.linalg  # noqa: F401  (loads its BLAS, to be limited below)
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
+collect_ignore = ["src/equimix/methods/based/neural_training.py"]  # needs JAX to import, and has no examples
+
 plt.switch_backend("agg")
 settings.register_profile(
     "equimix", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
