@@ -161,6 +161,12 @@ def dissect(args: argparse.Namespace) -> None:
     against_peer(Dissect.fast(), "dissect", "rna", args.only or SMALL_CASES)
 
 
+def neural_defaults(args: argparse.Namespace) -> None:
+    """Scaden and DISSECT at their defaults, on the parity data."""
+    against_golden("scaden", {"default": Scaden(n_steps=args.steps)})
+    against_golden("dissect", {"default": Dissect(n_steps=args.steps)})
+
+
 def dissect_cases(args: argparse.Namespace) -> None:
     """DISSECT, fast and with one full network, on every case (the original ran two on monaco_hao): half an hour."""
     for method in (Dissect.fast(), Dissect(n_networks=1, n_steps=args.steps)):
@@ -168,7 +174,8 @@ def dissect_cases(args: argparse.Namespace) -> None:
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
-    part.__name__.replace("_", "-"): part for part in (cases, music2, nusvr, blade, scaden, dissect, dissect_cases)
+    part.__name__.replace("_", "-"): part
+    for part in (cases, music2, nusvr, blade, scaden, dissect, neural_defaults, dissect_cases)
 }
 
 
