@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ._check import MAX_TYPES
+from ._check import LARGEST_LOG, MAX_TYPES, are_equal
+from ._matrix import as_array
 from ._messages import InputError, listing, logger, require_choice, warn
-from ._types import Floats, Ints, Matrix
+from ._types import Ints, Matrix
 from .reference import is_saved_reference
 
 if TYPE_CHECKING:
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
 
 _PROBED_CELLS = 100
 _PROBED_VALUES = 20_000
-# No logarithm of expression is larger: a log2 of 30 is a billion reads.
-_LARGEST_LOG = 30
 _NAMED_LIKE_COUNTS = re.compile("count|raw|umi", re.IGNORECASE)
 _NO_LABEL = {"", "nan", "NaN", "<NA>"}
 
@@ -50,7 +49,7 @@ class Counts:
                 "while others hold counts. Were differently processed data sets joined? Give counts for all cells."
             )
         totals = found.totals[found.totals > 0]
-        if len(totals) > 10 and _are_equal(totals):
+        if len(totals) > 10 and are_equal(totals):
             warn(
                 f"Every cell of {self.place} has the same total, so the values are normalised and the sizes of cells "
                 "are not in them: unless you give sizes, shares of cells will equal shares of RNA. Prefer raw counts."
@@ -126,11 +125,7 @@ def _is_transformed(matrix: Matrix, rows: Ints | None = None) -> bool:
     if values.dtype.kind not in "iufb" or not (values >= 0).all():
         return True
     totals = values.sum(axis=1, dtype=np.float64)
-    return bool(values.max() < _LARGEST_LOG and not (len(values) > 2 and _are_equal(totals)))
-
-
-def _are_equal(totals: Floats) -> bool:
-    return bool(np.ptp(totals) <= 1e-4 * totals.max())
+    return bool(values.max() < LARGEST_LOG and not (len(values) > 2 and are_equal(totals)))
 
 
 def _probe(matrix: Matrix, rows: Ints) -> Any:
@@ -138,8 +133,7 @@ def _probe(matrix: Matrix, rows: Ints) -> Any:
     if hasattr(matrix, "group") and matrix.format == "csc":
         matrix = matrix[:, :2000]
     block = (matrix.tocsr() if getattr(matrix, "format", "") == "coo" else matrix)[rows[:_PROBED_CELLS]]
-    block = block.compute() if hasattr(block, "compute") else block
-    return block.toarray() if sparse.issparse(block) else np.asarray(block)
+    return as_array(block)
 
 
 def in_memory(table: Any) -> pd.DataFrame:

@@ -30,7 +30,7 @@ _LOGARITHMS = {
     "log10p1": (10.0, 1.0),
 }
 # A log2 of 30 is a billion reads, and hardly a library has no gene above 10^2.5 or e^2.5.
-_LOG_MAXIMA = (2.5, 30.0)
+_LEAST_LOG_MAXIMUM, LARGEST_LOG = 2.5, 30.0
 _PROBED_SAMPLES = 50
 
 
@@ -127,12 +127,14 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
 
     Small values alone prove nothing: fractions, beta values and a few genes' TPM are small and linear.
     """
-    largest = values.max(initial=0)
-    if largest > _LOG_MAXIMA[1] or np.array_equal(values, np.rint(values)):
+    largest, totals = values.max(initial=0), values.sum(axis=1)
+    if largest > LARGEST_LOG or np.array_equal(values, np.rint(values)):
         return False
-    if marked or (len(values) > 2 and largest > 1 and _equal_totals(np.expm1(values)) and not _equal_totals(values)):
+    if marked or (
+        len(values) > 2 and largest > 1 and are_equal(np.expm1(values).sum(axis=1)) and not are_equal(totals)
+    ):
         return True
-    if largest < _LOG_MAXIMA[0] or _are_scaled_counts(values) or (len(values) > 2 and _equal_totals(values)):
+    if largest < _LEAST_LOG_MAXIMUM or _are_scaled_counts(values) or (len(values) > 2 and are_equal(totals)):
         return False
     values = values[:, values.any(axis=0)]
     n_genes, means = values.shape[1], values.mean(axis=0)
@@ -160,8 +162,8 @@ def _is_cut_off(levels: Floats) -> bool:
     return bool(high - middle <= (middle - low) / 2)
 
 
-def _equal_totals(values: Floats) -> bool:
-    totals = values.sum(axis=1)
+def are_equal(totals: Floats) -> bool:
+    """Whether totals differ by no more than the rounding of normalised values."""
     return bool(np.ptp(totals) <= 1e-4 * totals.max())
 
 

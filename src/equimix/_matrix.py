@@ -21,6 +21,12 @@ def row_blocks(n_rows: int, row_entries: int, block_entries: int = _BLOCK_ENTRIE
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
+def as_array(block: Matrix) -> np.ndarray:
+    """A small piece of a dense, sparse or dask matrix, in its own type of number."""
+    block = block.compute() if hasattr(block, "compute") else block
+    return block.toarray() if sparse.issparse(block) else np.asarray(block)
+
+
 def require_memory(n_bytes: float, job: str, fix: str) -> None:
     """Refuse at once a job that needs more memory than the machine has."""
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 64e9
@@ -64,9 +70,7 @@ class Samples:
 
     def read(self, rows: slice = slice(None), genes: Ints | None = None) -> Floats:
         """A fresh, writable, C-ordered float64 array of these samples and genes."""
-        block = self.matrix[rows]
-        block = block.compute() if hasattr(block, "compute") else block
-        block = block.toarray() if sparse.issparse(block) else np.asarray(block)
+        block = as_array(self.matrix[rows])
         if genes is not None and self.gene_codes is None:
             block, genes = block.take(genes, axis=1), None
         values = np.array(block, dtype=np.float64, order="C")

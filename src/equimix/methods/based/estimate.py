@@ -13,6 +13,7 @@ from ..._matrix import closure
 from ..._messages import EquimixWarning, InputError, listing, progress
 from ..._parallel import serial_blas
 from ..._types import Floats
+from ..arcsine import to_angle, to_share
 from .base import BasedFit, BasedMethod, BasedProblem
 
 _N_RESAMPLES = 10
@@ -65,21 +66,15 @@ def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
 def _resampled_bounds(
     method: BasedMethod, problem: BasedProblem, point: Estimate, coverage: float
 ) -> tuple[Floats, Floats]:
-    """Add up the variances from the choice of genes, from donors and from cell sizes.
-
-    They are taken on the arcsine scale, where they depend little on the share and a zero still gets a width.
-    """
+    """Add up the variances from the choice of genes, from donors and from cell sizes, on the arcsine scale."""
     rng, reference, n_genes = problem.rng, problem.reference, len(problem.bulk_genes)
-
-    def angle(proportions: Floats) -> Floats:
-        return np.arcsin(np.sqrt(proportions))
 
     def shift(**changes: Any) -> Floats:
         with warnings.catch_warnings():  # what a resample lacks is not the user's concern
             warnings.simplefilter("ignore", EquimixWarning)
-            return angle(_fit_once(method, replace(problem, interval=None, **changes)).proportions) - centre
+            return to_angle(_fit_once(method, replace(problem, interval=None, **changes)).proportions) - centre
 
-    centre, variance = angle(point.proportions), np.zeros_like(point.shares)
+    centre, variance = to_angle(point.proportions), np.zeros_like(point.shares)
     for _ in progress(range(_N_RESAMPLES), "Resampling"):
         # Half the genes stray from the whole as far as the whole does from a platform without gene-wise errors.
         half = np.sort(rng.permutation(n_genes)[: max((n_genes + 1) // 2, point.shares.shape[1])])
@@ -94,4 +89,4 @@ def _resampled_bounds(
         log_variance = _CELL_SIZE_ERROR**2 * (1 - 2 * shares + (shares**2).sum(axis=1, keepdims=True))
         variance += log_variance * shares / (4 * np.maximum(1 - shares, 1e-9))
     reach = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
-    return np.sin(np.maximum(centre - reach, 0)) ** 2, np.sin(np.minimum(centre + reach, np.pi / 2)) ** 2
+    return to_share(centre - reach), to_share(centre + reach)

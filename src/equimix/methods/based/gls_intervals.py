@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._types import Floats, Ints
+from ..arcsine import to_angle, to_share
 from .gls_solver import Solution
 
 # Genes err together in more ways than the axes know, so the curvature promises too much by these factors.
@@ -45,8 +46,8 @@ def _from_curvature(fit: Solution, proportions: Floats) -> Floats:
 
 def bounds(proportions: Floats, variance: Floats, coverage: float) -> tuple[Floats, Floats]:
     """Normal bounds on the arcsine scale, where they stay between 0 and 1."""
-    centre = np.arcsin(np.sqrt(proportions))
+    centre = to_angle(proportions)
     margin = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
     # Near 0 and 1 the scale is too steep for its slope to serve; the second term keeps the margin as it is there.
     reach = margin / np.sqrt(np.maximum(4 * proportions * (1 - proportions), margin) + 1e-300)
-    return np.sin(np.maximum(centre - reach, 0)) ** 2, np.sin(np.minimum(centre + reach, np.pi / 2)) ** 2
+    return to_share(centre - reach), to_share(centre + reach)

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 
 from ..._matrix import closure
 from ..._types import Bools, Floats
+from .rounds import ceg_scores
 
 _FAINTEST_SHARE = 0.3
 _CEG_SHARE = 0.2
@@ -68,8 +69,7 @@ def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
         means[:, present] = found
     sizes = np.exp(chances @ means)
     per_cell = profiles * sizes
-    lengths = np.sqrt(len(sizes)) * np.linalg.norm(per_cell, axis=1)
-    score = np.divide(per_cell.sum(axis=1), lengths, out=np.zeros(len(lengths)), where=lengths > 0)
+    score = ceg_scores(per_cell)
     ceg = _expressed(per_cell.mean(axis=1))
     if ceg.any():
         ceg &= score >= np.quantile(score[ceg], 1 - _CEG_SHARE)

@@ -13,6 +13,7 @@ from ..._matrix import closure
 from ..._messages import EquimixWarning, InputError, progress
 from ..._metrics import match_columns
 from ..._types import Floats, Ints
+from ..arcsine import to_angle, to_share
 from .base import FreeMethod, FreeProblem
 from .loop import anchors_of
 from .minvol import Minvol
@@ -46,7 +47,7 @@ def bounds(
 def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, shares: Floats) -> Floats:
     """Draws of the shares of the signal, as far from ``shares`` on the arcsine scale as refits stray."""
     rng, n_samples = problem.rng, len(problem.x)
-    centre, variance = np.arcsin(np.sqrt(shares)), np.zeros_like(shares)
+    centre, variance = to_angle(shares), np.zeros_like(shares)
 
     def half_of_the_genes(x: Floats) -> Ints:
         half = np.sort(rng.permutation(x.shape[1])[: max((x.shape[1] + 1) // 2, problem.n_types)])
@@ -55,7 +56,7 @@ def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state
 
     def squared_shift(other: Round) -> Floats:
         found = closure(other.proportions[:n_samples] * (other.totals if problem.modality == "expression" else 1))
-        return (np.arcsin(np.sqrt(found[:, match_columns(shares, found)[1]])) - centre) ** 2
+        return (to_angle(found[:, match_columns(shares, found)[1]]) - centre) ** 2
 
     with warnings.catch_warnings(action="ignore", category=EquimixWarning):
         for _ in progress(range(_N_REFITS), "Resampling"):
@@ -69,4 +70,4 @@ def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state
             variance = np.maximum(variance, squared_shift(rival))
     steps = ndtri((np.arange(N_DRAWS) + 0.5) / N_DRAWS)
     shifts = rng.permuted(np.tile(steps[:, None], problem.n_types), axis=0)[:, None, :]
-    return np.sin(np.clip(centre + shifts * np.sqrt(variance), 0, np.pi / 2)) ** 2
+    return to_share(centre + shifts * np.sqrt(variance))
