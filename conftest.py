@@ -7,7 +7,7 @@ import scipy.linalg  # noqa: F401  (loads its BLAS, to be limited below)
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-collect_ignore = ["src/equimix/methods/based/neural_training.py"]  # needs JAX to import, and has no examples
+collect_ignore = ["src/equimix/methods/based/neural/training.py"]  # needs JAX to import, and has no examples
 
 plt.switch_backend("agg")
 settings.register_profile(

@@ -23,7 +23,7 @@ import pandas as pd
 from common import SHARED, measure, peers, show
 
 import equimix as em
-from equimix._metrics import overall
+from equimix._utils.metrics import overall
 from equimix.methods import Blade, Dissect, NuSVR, Scaden
 
 GOLDEN = SHARED / "golden" / "based"

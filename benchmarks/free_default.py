@@ -17,8 +17,8 @@ from common import SHARED, measure, peers, show
 from scipy.optimize import linear_sum_assignment
 
 import equimix as em
-from equimix._matrix import closure
-from equimix._types import Floats
+from equimix._utils.matrix import closure
+from equimix._utils.types import Floats
 from equimix.methods.free.anchors import gene_levels
 
 sys.path.append(str(SHARED))

@@ -16,8 +16,8 @@ import pandas as pd
 from common import SHARED, measure, peers, show
 
 import equimix as em
-from equimix._matrix import closure
-from equimix._metrics import match_columns
+from equimix._utils.matrix import closure
+from equimix._utils.metrics import match_columns
 from equimix.methods.free.base import FreeFit, FreeMethod, FreeProblem
 from equimix.pp._normalize import normalized
 

@@ -22,7 +22,7 @@ from common import SHARED, show
 from tqdm import tqdm
 
 import equimix as em
-from equimix._messages import EquimixWarning, InputError
+from equimix._utils.messages import EquimixWarning, InputError
 from equimix.methods.free.base import FreeFit, FreeMethod, FreeProblem
 
 PROFILES = {

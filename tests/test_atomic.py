@@ -1,7 +1,7 @@
 import pytest
 
 import equimix as em
-from equimix._atomic import atomic_path
+from equimix._utils.atomic import atomic_path
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])

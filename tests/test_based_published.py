@@ -13,10 +13,13 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import equimix as em
-from equimix import EquimixWarning, InputError, _matrix
+from equimix import EquimixWarning, InputError
+from equimix._utils import matrix as _matrix
 from equimix.methods import Blade, Dissect, InstaPrism, Music, Music2, NuSVR, Scaden
-from equimix.methods.based import blade_model, music2, nusvr_signature
-from equimix.methods.based.nusvr_solver import fit_nusvr
+from equimix.methods.based import music2
+from equimix.methods.based.blade import model as blade_model
+from equimix.methods.based.nusvr import signature as nusvr_signature
+from equimix.methods.based.nusvr.solver import fit_nusvr
 
 pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
 
@@ -384,7 +387,7 @@ def test_networks_learn_whatever_the_depth_and_order(method, bulk, reference):
 @pytest.mark.extras
 def test_consistency_loss_depends_on_every_real_sample():
     jax = pytest.importorskip("jax")
-    from equimix.methods.based import neural_training as nn
+    from equimix.methods.based.neural import training as nn
 
     rng = np.random.default_rng(0)
     network, labels = nn.new_network([20, 16, 3], rng), rng.dirichlet([1] * 3, 6)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import equimix as em
-from equimix import _tally
+from equimix.reference import tally as _tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 STUDY = {"donor": "donor", "condition": "condition", "n_repeats": 2}

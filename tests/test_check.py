@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from equimix import InputError
-from equimix._check import check_bulk, check_mask, check_n_types, looks_log_scaled
+from equimix._adata.check import check_bulk, check_mask, check_n_types, looks_log_scaled
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import equimix as em
-from equimix._parallel import n_threads
+from equimix._utils.parallel import n_threads
 from equimix.cli import main
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import spatial, stats
 
 import equimix as em
-from equimix._store import Result, write_result
+from equimix._adata.store import Result, write_result
 
 TYPES = ["B", "CD4", "CD8", "NK"]
 

@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 
 import equimix as em
-from equimix._metrics import match_columns
-from equimix._store import Result, write_result
-from equimix.methods.free import alternating, cam3_search, cdseq, loop, reffreeewas, rounds, toast
+from equimix._adata.store import Result, write_result
+from equimix._utils.metrics import match_columns
+from equimix.methods.free import alternating, cdseq, loop, reffreeewas, rounds, toast
 from equimix.methods.free.base import FreeProblem
+from equimix.methods.free.cam3 import search as cam3_search
 from equimix.methods.free.function import FreeFunction
 from equimix.methods.free.selection import moments, top
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import equimix as em
-from equimix.methods.based.gls_reference import cell_sizes
-from equimix.methods.based.gls_solver import _barrier_minimum
+from equimix.methods.based.gls.signature import cell_sizes
+from equimix.methods.based.gls.solver import _barrier_minimum
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 

@@ -17,11 +17,12 @@ from scipy.special import gammaln
 from sklearn.decomposition import NMF
 
 import equimix as em
-from equimix._matrix import closure
-from equimix._messages import EquimixWarning, InputError
-from equimix._metrics import match_columns
-from equimix.methods.free import cam3_clusters, cdseq, loop, rounds
+from equimix._utils.matrix import closure
+from equimix._utils.messages import EquimixWarning, InputError
+from equimix._utils.metrics import match_columns
+from equimix.methods.free import cdseq, loop, rounds
 from equimix.methods.free.base import FreeProblem
+from equimix.methods.free.cam3 import clusters as cam3_clusters
 from equimix.methods.free.function import FreeFunction
 from equimix.methods.free.selection import top
 

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, linear_sum_assignment
 
 import equimix as em
-from equimix._matrix import closure
-from equimix._messages import EquimixWarning, InputError
-from equimix.methods.free import minvol_cloud, minvol_simplex
+from equimix._utils.matrix import closure
+from equimix._utils.messages import EquimixWarning, InputError
 from equimix.methods.free.anchors import find_anchors
 from equimix.methods.free.base import FreeProblem
 from equimix.methods.free.minvol import Minvol
+from equimix.methods.free.minvol import cloud as minvol_cloud
+from equimix.methods.free.minvol import simplex as minvol_simplex
 
 pytestmark = pytest.mark.filterwarnings("error")
 

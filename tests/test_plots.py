@@ -8,7 +8,7 @@ import pytest
 from matplotlib.colors import to_hex
 
 import equimix as em
-from equimix._store import Result, write_result
+from equimix._adata.store import Result, write_result
 
 NAMES = [r"$\bad$", "_hidden", "T/NK"]
 COLORS = ["#112233", "#aa0000", "#00aa00"]

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import equimix as em
-from equimix import _tally
 from equimix.pp._reference import _share_evenly
+from equimix.reference import tally as _tally
 
 COLUMNS = {"cell_type": "cell_type", "donor": "donor", "condition": "condition"}
 

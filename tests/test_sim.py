@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import equimix as em
-from equimix import mixing
+from equimix.reference import mixing
 
 COLUMNS = {"donor": "donor", "condition": "condition"}
 

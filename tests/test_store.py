@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import equimix as em
-from equimix._store import Result, read_result, write_result
+from equimix._adata.store import Result, read_result, write_result
 
 NAMES = ["CD4+/CD25 T", "a\\b", "_index", "γδ $x$"]
 

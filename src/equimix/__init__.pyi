@@ -6,8 +6,8 @@ from . import pl as pl
 from . import pp as pp
 from . import sim as sim
 from . import tl as tl
-from ._messages import EquimixWarning as EquimixWarning
-from ._messages import InputError as InputError
-from ._parallel import limit_threads as limit_threads
-from ._version import __version__ as __version__
+from ._utils.messages import EquimixWarning as EquimixWarning
+from ._utils.messages import InputError as InputError
+from ._utils.parallel import limit_threads as limit_threads
+from ._utils.version import __version__ as __version__
 from .reference import Reference as Reference

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ._matrix import closure, require_memory, row_blocks
-from ._messages import InputError, require_count
-from ._parallel import thread_map
-from ._types import Floats, Ints, Seed
+from ._utils.matrix import closure, require_memory, row_blocks
+from ._utils.messages import InputError, require_count
+from ._utils.parallel import thread_map
+from ._utils.types import Floats, Ints, Seed
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 from anndata import AnnData
 
-from ._store import read_result
+from ._adata.store import read_result
 
 __all__ = ["proportions"]
 

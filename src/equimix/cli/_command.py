@@ -13,8 +13,8 @@ from typing import Any
 
 import click
 
-from .._messages import EquimixWarning, InputError, logger
-from .._parallel import limit_threads
+from .._utils.messages import EquimixWarning, InputError, logger
+from .._utils.parallel import limit_threads
 
 _KEYWORD = re.compile(r"`(\w+)(?:=([^`]*))?`")
 _RENAMED = {"rng": "seed", "key_added": "key"}

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from .. import datasets, pl, sim, tl
-from .._messages import EquimixWarning
+from .._utils.messages import EquimixWarning
 from . import _files as files
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ def demo(*, output: Path, plot: Path, rng: int) -> None:
 def _figure(bulk: AnnData) -> Figure:
     import matplotlib.pyplot as plt
 
-    from .._store import read_result
-    from .._truth import read_truth
+    from .._adata.store import read_result
+    from .._adata.truth import read_truth
     from ..pl import _style as style
     from ..pl._accuracy import against_truth
 

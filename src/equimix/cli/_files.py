@@ -13,9 +13,9 @@ import anndata as ad
 import click
 import pandas as pd
 
-from .._atomic import atomic_path, require_writable, save_h5ad
-from .._messages import InputError
-from .._store import read_result
+from .._adata.store import read_result
+from .._utils.atomic import atomic_path, require_writable, save_h5ad
+from .._utils.messages import InputError
 from ..io._layout import find_layout
 from ..io._table import read_table
 from ..io._text import Text, reading

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from .. import io, pl, pp, sim, tl
-from .._messages import InputError, listing, require_choice
-from .._store import result_keys, storable_table
+from .._adata.store import result_keys, storable_table
+from .._utils.messages import InputError, listing, require_choice
 from ..io._anndata import is_anndata, read_anndata
 from ..io._reference import open_source
 from ..methods.base import Method, find_method

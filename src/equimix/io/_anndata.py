@@ -10,7 +10,7 @@ from typing import Any
 import anndata as ad
 import h5py
 
-from .._messages import InputError
+from .._utils.messages import InputError
 from ._text import reading
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from .._check import looks_log_scaled
-from .._matrix import indicator
-from .._messages import InputError, listing, logger, progress, require_choice, warn
+from .._adata.check import looks_log_scaled
+from .._utils.matrix import indicator
+from .._utils.messages import InputError, listing, logger, progress, require_choice, warn
 from ._anndata import is_anndata, read_anndata
 from ._formats import Strand, read_any, sample_name
 from ._names import Axis, date_damaged, gene_axis

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._messages import InputError, logger
+from .._utils.messages import InputError, logger
 from ._layout import Layout, find_layout
 from ._numbers import Decimal
 from ._table import Table, read_table

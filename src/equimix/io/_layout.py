@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 
-from .._messages import InputError, listing, logger, warn
+from .._utils.messages import InputError, listing, logger, warn
 from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_statistic, is_summary
 from ._numbers import MISSING, is_number
 from ._text import Row, Text

@@ -10,8 +10,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._messages import InputError
-from .._types import Floats
+from .._utils.messages import InputError
+from .._utils.types import Floats
 
 Decimal: TypeAlias = Literal[".", ","]
 

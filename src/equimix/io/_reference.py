@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from .. import pp
-from .._messages import InputError, listing, warn
+from .._utils.messages import InputError, listing, warn
 from ..reference import Reference, is_saved_reference, read_saved_reference
 from ._anndata import is_anndata, open_cells, read_anndata
 from ._bulk import check_options, combine_genes, oriented

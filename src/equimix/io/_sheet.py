@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from .._messages import InputError, listing, warn
-from .._store import storable_name
+from .._adata.store import storable_name
+from .._utils.messages import InputError, listing, warn
 from ._formats import sample_name
 from ._names import heads_names
 from ._numbers import MISSING, to_numbers

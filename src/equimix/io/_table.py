@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._messages import InputError, listing, logger, progress, warn
-from .._types import Matrix
+from .._utils.messages import InputError, listing, logger, progress, warn
+from .._utils.types import Matrix
 from ._layout import Layout
 from ._names import is_summary
 from ._numbers import MISSING, Decimal, to_numbers

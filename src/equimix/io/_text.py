@@ -21,7 +21,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from .._messages import InputError, listing, require_choice
+from .._utils.messages import InputError, listing, require_choice
 
 PathLike: TypeAlias = str | os.PathLike[str]
 #: The number of the line on which a row ends, and its cells.

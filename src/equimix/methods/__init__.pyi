@@ -1,12 +1,12 @@
 from .based.blade import Blade as Blade
-from .based.dissect import Dissect as Dissect
 from .based.gls import GLS as GLS
 from .based.instaprism import InstaPrism as InstaPrism
 from .based.music import Music as Music
 from .based.music2 import Music2 as Music2
+from .based.neural import Dissect as Dissect
+from .based.neural import Scaden as Scaden
 from .based.nnls import NNLS as NNLS
 from .based.nusvr import NuSVR as NuSVR
-from .based.scaden import Scaden as Scaden
 from .free.cam3 import Cam3 as Cam3
 from .free.cdseq import CDSeq as CDSeq
 from .free.minvol import Minvol as Minvol

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._types import Floats
+from .._utils.types import Floats
 
 
 def to_angle(shares: Floats) -> Floats:

@@ -6,8 +6,8 @@ from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar, TypeVar
 
 from .. import methods
-from .._messages import InputError, require_choice
-from .._types import Modality
+from .._utils.messages import InputError, require_choice
+from .._utils.types import Modality
 
 
 class Method:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .. import _metrics
-from .._messages import InputError, listing, warn
-from .._store import Result, read_result, result_keys
-from .._truth import pair_with_truth, read_truth
+from .._adata.store import Result, read_result, result_keys
+from .._adata.truth import pair_with_truth, read_truth
+from .._utils import metrics
+from .._utils.messages import InputError, listing, warn
 from . import _style as style
 
 if TYPE_CHECKING:
@@ -56,12 +56,12 @@ def accuracy(
     names = known.columns.tolist()
     figure, (left, right) = style.panels(2, 4.4 + style.text_width(names) / 2, max(4.2, 1 + 0.17 * len(names)))
     estimate, colors = against_truth(left, result, known, merge)
-    errors = _metrics.by_column(known.to_numpy(), estimate.to_numpy())["rmse"]
+    errors = metrics.by_column(known.to_numpy(), estimate.to_numpy())["rmse"]
     equal = np.full(
         known.shape, 1 / max(len(names), len({(merge or {}).get(name, name) for name in result.cell_types}))
     )
     right.barh(range(len(names)), errors, color=list(colors.values()))
-    baseline = _metrics.by_column(known.to_numpy(), equal)["rmse"]
+    baseline = metrics.by_column(known.to_numpy(), equal)["rmse"]
     right.vlines(baseline, np.arange(len(names)) - 0.4, np.arange(len(names)) + 0.4, color="black")
     style.label_y(right, names)
     right.set(xlabel="RMSE", title="Error by type (lines: equal shares)")
@@ -97,7 +97,7 @@ def _scatter(ax: Axes, across: pd.DataFrame, up: pd.DataFrame, colors: Mapping[s
     limit = 1.04 * max(across.max(axis=None), up.max(axis=None))  # type: ignore[call-overload]
     ax.set_box_aspect(1)
     ax.axline((0, 0), slope=1, color=style.FAINT, linewidth=1, zorder=0)
-    scores = _metrics.overall(across.to_numpy(), up.to_numpy())
+    scores = metrics.overall(across.to_numpy(), up.to_numpy())
     correlation = f", mean r {scores['r']:.3f}" if np.isfinite(scores["r"]) else ""
     ax.set(xlim=(-0.02 * limit, limit), ylim=(-0.02 * limit, limit), title=f"RMSE {scores['rmse']:.3f}{correlation}")
 
@@ -143,7 +143,7 @@ def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
         estimate = pair_with_truth(base, replace(result, function="iecp") if first.function == "iecp" else result)[0]
         _scatter(ax, base, estimate, colors)
         ax.set(xlabel=style.literal(keys[0]), ylabel=style.literal(key))
-        correlations[key] = _metrics.by_column(base.to_numpy(), estimate.to_numpy())["r"]
+        correlations[key] = metrics.by_column(base.to_numpy(), estimate.to_numpy())["r"]
     table = pd.DataFrame(correlations, index=first.cell_types)
     style.heatmap(axes[-1], table, f"r with {style.literal(keys[0])}", limits=(-1, 1), cmap="RdBu")
     style.mark_rows(axes[-1], colors)

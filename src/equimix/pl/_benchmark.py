@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._messages import InputError, require_choice
+from .._utils.messages import InputError, require_choice
 from . import _style as style
 from ._proportions import draw_boxes
 

@@ -8,9 +8,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from .._messages import InputError, require_count
-from .._store import Result, read_result, resolve_key
-from .._truth import read_truth
+from .._adata.store import Result, read_result, resolve_key
+from .._adata.truth import read_truth
+from .._utils.messages import InputError, require_count
 from . import _style as style
 from ._accuracy import against_truth
 from ._proportions import proportions

@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from .. import tl
-from .._matrix import closure
-from .._messages import InputError, listing
-from .._metrics import match_columns
-from .._store import Result, read_result, resolve_key
-from .._types import Floats
+from .._adata.store import Result, read_result, resolve_key
+from .._utils.matrix import closure
+from .._utils.messages import InputError, listing
+from .._utils.metrics import match_columns
+from .._utils.types import Floats
 from . import _style as style
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from matplotlib.collections import PolyCollection
 
-from .._messages import require_choice
-from .._store import Result, read_result
-from .._types import Floats, Ints
+from .._adata.store import Result, read_result
+from .._utils.messages import require_choice
+from .._utils.types import Floats, Ints
 from . import _style as style
 
 if TYPE_CHECKING:

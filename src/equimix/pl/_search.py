@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from .._messages import InputError, require_choice
-from .._store import read_result
+from .._adata.store import read_result
+from .._utils.messages import InputError, require_choice
 from . import _style as style
 
 if TYPE_CHECKING:

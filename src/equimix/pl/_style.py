@@ -13,8 +13,8 @@ from matplotlib import colormaps
 from matplotlib.colors import is_color_like, to_hex
 from matplotlib.patches import Patch
 
-from .._messages import InputError, require_choice
-from .._store import Result
+from .._adata.store import Result
+from .._utils.messages import InputError, require_choice
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from .._check import check_bulk, require_anndata
-from .._matrix import require_memory
-from .._messages import InputError, require_choice
-from .._store import storable_name
-from .._types import Floats, Scale
+from .._adata.check import check_bulk, require_anndata
+from .._adata.store import storable_name
+from .._utils.matrix import require_memory
+from .._utils.messages import InputError, require_choice
+from .._utils.types import Floats, Scale
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._cells import (
+from .._adata.cells import (
     find_counts,
     group_cells,
     in_memory,
@@ -18,10 +18,10 @@ from .._cells import (
     require_cells,
     type_colors,
 )
-from .._check import MAX_TYPES, check_bulk
-from .._matrix import indicator
-from .._messages import InputError, listing, require_count, warn
-from .._types import Floats, Ints, Scale, Seed
+from .._adata.check import MAX_TYPES, check_bulk
+from .._utils.matrix import indicator
+from .._utils.messages import InputError, listing, require_count, warn
+from .._utils.types import Floats, Ints, Scale, Seed
 from ..reference import UNKNOWN, Reference
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._atomic import atomic_path, save_h5ad
-from .._messages import InputError
-from .._store import storable
-from .._version import __version__
+from .._adata.store import storable
+from .._utils.atomic import atomic_path, save_h5ad
+from .._utils.messages import InputError
+from .._utils.version import __version__
 from ._reference import LABELS, Reference
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._matrix import indicator
-from .._messages import InputError, listing, require_choice, warn
-from .._types import Floats, Ints
+from .._utils.matrix import indicator
+from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.types import Floats, Ints
 
 #: The donor or condition of cells for which none was given.
 UNKNOWN = "unknown"

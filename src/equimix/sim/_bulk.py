@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._cells import in_memory
-from .._matrix import closure
-from .._store import storable, storable_table
-from .._types import Floats, Ints
+from .._adata.cells import in_memory
+from .._adata.store import storable, storable_table
+from .._utils.matrix import closure
+from .._utils.types import Floats, Ints
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -9,10 +9,10 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from .._messages import InputError, listing, require_choice, require_count
-from .._store import storable_name
-from .._types import Floats, Ints
-from ..mixing import Kind
+from .._adata.store import storable_name
+from .._utils.messages import InputError, listing, require_choice, require_count
+from .._utils.types import Floats, Ints
+from ..reference.mixing import Kind
 
 DEFAULT_SAMPLES = 30
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from .. import mixing, pp
-from .._cells import find_counts, group_cells, read_origin, read_types, require_cells, type_colors
-from .._matrix import closure, indicator, require_memory, row_blocks
-from .._messages import InputError, listing, require_choice
-from .._types import Floats, Ints, Modality, Seed
-from ..reference import UNKNOWN, Reference, known_names
+from .. import pp
+from .._adata.cells import find_counts, group_cells, read_origin, read_types, require_cells, type_colors
+from .._utils.matrix import closure, indicator, require_memory, row_blocks
+from .._utils.messages import InputError, listing, require_choice
+from .._utils.types import Floats, Ints, Modality, Seed
+from ..reference import UNKNOWN, Reference, known_names, mixing
 from ._bulk import shared_annotations, simulated_bulk
 from ._compositions import Design, per_sample, read_design
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._cells import find_counts, group_cells, read_labels, read_types, require_cells, type_colors
-from .._messages import InputError, listing, warn
+from .._adata.cells import find_counts, group_cells, read_labels, read_types, require_cells, type_colors
+from .._utils.messages import InputError, listing, warn
 from ._bulk import sample_names, shared_annotations, simulated_bulk
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .. import pp
-from .._cells import group_cells, read_labels
-from .._matrix import indicator
-from .._messages import InputError, listing, require_count, warn
-from .._types import Ints, Seed
+from .._adata.cells import group_cells, read_labels
+from .._utils.matrix import indicator
+from .._utils.messages import InputError, listing, require_count, warn
+from .._utils.types import Ints, Seed
 from ..reference import UNKNOWN, Reference
 from ._bulk import sample_names, shared_annotations, simulated_bulk
 

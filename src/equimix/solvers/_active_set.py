@@ -6,8 +6,8 @@ first bound it meets; after a full step, the bound variable that most wants to m
 
 import numpy as np
 
-from .._parallel import kernel
-from .._types import Floats, Ints
+from .._utils.parallel import kernel
+from .._utils.types import Floats, Ints
 
 _LOWER, _FREE, _UPPER = 0, 1, 2
 _CAPPED, _SIMPLEX = 1, 2

@@ -4,9 +4,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .._matrix import row_blocks
-from .._parallel import thread_map
-from .._types import Floats
+from .._utils.matrix import row_blocks
+from .._utils.parallel import thread_map
+from .._utils.types import Floats
 
 Constraint: TypeAlias = Literal["nonnegative", "box", "simplex", "capped"]
 

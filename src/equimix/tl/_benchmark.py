@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pandas as pd
 
-from .. import _metrics
-from .._check import check_bulk
-from .._genes import match_genes
-from .._messages import EquimixWarning, InputError, listing, progress, require_choice, require_count, warn
-from .._store import read_result, storable_name
-from .._truth import pair_with_truth, read_truth
-from .._types import Scale, Seed, Unit
+from .._adata.check import check_bulk
+from .._adata.genes import match_genes
+from .._adata.store import read_result, storable_name
+from .._adata.truth import pair_with_truth, read_truth
+from .._utils import metrics
+from .._utils.messages import EquimixWarning, InputError, listing, progress, require_choice, require_count, warn
+from .._utils.types import Scale, Seed, Unit
 from ..methods.based.base import BasedMethod
 from ..methods.based.music2 import Music2
 from ..reference import Reference, renaming
@@ -257,7 +257,7 @@ def _fit(
         seconds = time.perf_counter() - start
     known, n_types = truth.to_numpy(), truth.shape[1]
     true_names = {storable_name(name): name for name in labels.values()}
-    by_sample = {"sample": truth.index, **test.origin, "rmse": _metrics.by_column(known.T, estimate.T)["rmse"]}
+    by_sample = {"sample": truth.index, **test.origin, "rmse": metrics.by_column(known.T, estimate.T)["rmse"]}
     return pd.DataFrame(
         {
             **about,
@@ -290,7 +290,7 @@ def _with_correlations(table: pd.DataFrame, together: list[str], n_types: int) -
     scores = {name: np.full(len(table), np.nan) for name in ("r", "ccc")}
     for rows in table[table["failure"] == ""].groupby(together).groups.values():
         grid = np.reshape(rows.to_numpy(), (-1, n_types))
-        found = _metrics.by_column(truth[grid], estimate[grid])
+        found = metrics.by_column(truth[grid], estimate[grid])
         is_enough = np.isfinite(truth[grid]).sum(axis=0) >= _LEAST_CORRELATED
         for name, values in scores.items():
             values[grid] = np.where(is_enough, found[name], np.nan)

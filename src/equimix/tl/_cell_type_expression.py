@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._check import check_bulk
-from .._matrix import Samples, closure, indicator, require_memory, row_blocks
-from .._messages import InputError, require_choice, warn
-from .._parallel import thread_map
-from .._store import Result, read_result
-from .._types import Floats, Ints
-from ..methods.expression import ExpressionModel, Mixtures
+from .._adata.check import check_bulk
+from .._adata.store import Result, read_result
+from .._utils.matrix import Samples, closure, indicator, require_memory, row_blocks
+from .._utils.messages import InputError, require_choice, warn
+from .._utils.parallel import thread_map
+from .._utils.types import Floats, Ints
+from ..methods.differences.expression import ExpressionModel, Mixtures
 
 # The responses are learned from at most this many samples, so that time stays linear.
 _LEARNING_SAMPLES = 300

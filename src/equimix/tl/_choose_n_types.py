@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._check import check_bulk, check_mask
-from .._messages import InputError, require_count
-from .._parallel import serial_blas
-from .._types import Bools, Floats, Modality, Scale, Seed
+from .._adata.check import check_bulk, check_mask
+from .._utils.messages import InputError, require_count
+from .._utils.parallel import serial_blas
+from .._utils.types import Bools, Floats, Modality, Scale, Seed
 from ..methods.free.base import FreeProblem
-from ..methods.free.minvol_rank import assess_counts
+from ..methods.free.minvol.rank import assess_counts
 from ..pp._normalize import normalized
 from ._iecp import as_free_method
 

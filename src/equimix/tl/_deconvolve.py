@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from .. import pp
-from .._check import MAX_TYPES, check_bulk, check_interval, check_mask
-from .._genes import GeneMatch, match_genes, naming_advice, uninformed_types
-from .._messages import InputError, listing, require_choice, warn
-from .._parallel import thread_map
-from .._store import Result, check_target, storable_names, write_result
-from .._types import Bools, Modality, Scale, Seed, Unit
+from .._adata.check import MAX_TYPES, check_bulk, check_interval, check_mask
+from .._adata.genes import GeneMatch, match_genes, naming_advice, uninformed_types
+from .._adata.store import Result, check_target, storable_names, write_result
+from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.parallel import thread_map
+from .._utils.types import Bools, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod, BasedProblem
 from ..methods.based.diagnostics import diagnose

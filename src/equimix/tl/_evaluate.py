@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .. import _metrics
-from .._messages import require_choice
-from .._store import read_result, resolve_key, result_keys
-from .._truth import pair_with_truth, read_truth
+from .._adata.store import read_result, resolve_key, result_keys
+from .._adata.truth import pair_with_truth, read_truth
+from .._utils import metrics
+from .._utils.messages import require_choice
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -97,11 +97,11 @@ def score_table(
     known, guess = truth.to_numpy(), estimate.to_numpy()
     columns: dict[str, object]
     if by == "result":
-        columns = {"unit": [unit or ""], **_metrics.overall(known, guess)}
+        columns = {"unit": [unit or ""], **metrics.overall(known, guess)}
     elif by == "cell_type":
-        columns = {"cell_type": truth.columns, "paired_with": partners or "", **_metrics.by_column(known, guess)}
+        columns = {"cell_type": truth.columns, "paired_with": partners or "", **metrics.by_column(known, guess)}
     elif by == "sample":
-        scores = _metrics.by_column(known.T, guess.T)
+        scores = metrics.by_column(known.T, guess.T)
         columns = {"sample": truth.index, **{name: scores[name] for name in ("rmse", "r", "ccc", "angle")}}
     else:
         columns = {
@@ -110,6 +110,6 @@ def score_table(
             "truth": known.ravel(),
             "estimate": guess.ravel(),
             "error": (guess - known).ravel(),
-            "percent_error": _metrics.percent_error(known, guess).ravel(),
+            "percent_error": metrics.percent_error(known, guess).ravel(),
         }
     return pd.DataFrame({"result": result, **columns})

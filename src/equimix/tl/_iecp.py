@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from .._check import check_bulk, check_interval, check_mask, check_n_types
-from .._matrix import Samples, closure, require_memory
-from .._messages import InputError, listing, require_choice, require_count
-from .._parallel import serial_blas
-from .._store import Result, check_target, storable_names, write_result
-from .._types import Bools, Floats, Ints, Modality, Scale, Seed
+from .._adata.check import check_bulk, check_interval, check_mask, check_n_types
+from .._adata.store import Result, check_target, storable_names, write_result
+from .._utils.matrix import Samples, closure, require_memory
+from .._utils.messages import InputError, listing, require_choice, require_count
+from .._utils.parallel import serial_blas
+from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
 from ..methods.free.base import FreeMethod, FreeProblem
 from ..methods.free.function import FreeFunction
 from ..methods.free.intervals import N_DRAWS, bounds
 from ..methods.free.known import KnownProportions
 from ..methods.free.loop import Outcome, PublishedRule, Record, run_loop
-from ..methods.free.minvol_rank import count_types
+from ..methods.free.minvol.rank import count_types
 from ..methods.free.rounds import Round, Selector, ceg_scores, fit_profiles, fit_round
 from ..methods.free.selection import most_variable
 from ..pp._normalize import Normalization, normalized

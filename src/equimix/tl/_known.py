@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .. import pp
-from .._genes import match_genes, naming_advice
-from .._messages import InputError, listing
-from .._truth import read_truth
-from .._types import Bools, Floats, Modality
+from .._adata.genes import match_genes, naming_advice
+from .._adata.truth import read_truth
+from .._utils.messages import InputError, listing
+from .._utils.types import Bools, Floats, Modality
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._matrix import closure
-from .._messages import InputError, listing, require_choice, require_count
-from .._store import Result, read_result
-from .._types import Floats
+from .._adata.store import Result, read_result
+from .._utils.matrix import closure
+from .._utils.messages import InputError, listing, require_choice, require_count
+from .._utils.types import Floats
 from ..methods.free.selection import between_quantiles
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from .._genes import match_genes, naming_advice
-from .._matrix import closure
-from .._messages import InputError, listing, require_choice, warn
-from .._store import Result, check_target, read_result, resolve_key, storable_names, write_result
-from .._types import Floats
+from .._adata.genes import match_genes, naming_advice
+from .._adata.store import Result, check_target, read_result, resolve_key, storable_names, write_result
+from .._utils.matrix import closure
+from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.types import Floats
 from ._known import component_names, profiles_on_genes
 from ._markers import stored_profiles
 

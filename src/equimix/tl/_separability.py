@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from .._matrix import Samples, closure, indicator
-from .._messages import InputError, listing, warn
-from .._types import Floats, Ints, Modality, Seed
+from .._utils.matrix import Samples, closure, indicator
+from .._utils.messages import InputError, listing, warn
+from .._utils.types import Floats, Ints, Modality, Seed
 from ..methods.based.base import BasedMethod, BasedProblem
 from ..methods.based.estimate import estimate
 from ..reference import Reference

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._types import Floats, Ints, Modality, Unit
+from ..._utils.types import Floats, Ints, Modality, Unit
 from ..base import Method
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..._matrix import Samples
+    from ..._utils.matrix import Samples
     from ...reference import Reference
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..._matrix import closure
-from ..._messages import InputError
-from ..._types import Floats, Ints
+from ..._utils.matrix import closure
+from ..._utils.messages import InputError
+from ..._utils.types import Floats, Ints
 from .base import BasedProblem
 
 
@@ -67,7 +67,7 @@ def add_mixtures(
     cells: Any, type_codes: Ints, compositions: Floats, n_cells: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Sums of ``n_cells`` random cells for each composition, and the shares of cells that they really hold."""
-    from ... import mixing
+    from ...reference import mixing
 
     numbers = mixing.cell_numbers(compositions, n_cells)
     return mixing.add_cells(mixing.pick_cells(numbers, type_codes, rng), cells), numbers / n_cells

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._matrix import closure
-from ..._parallel import serial_blas, thread_map
-from ..._types import Bools, Floats, Ints
+from ..._utils.matrix import closure
+from ..._utils.parallel import serial_blas, thread_map
+from ..._utils.types import Bools, Floats, Ints
 from .base import BasedProblem
 
 _LEAST_FIT = {"expression": 0.5, "methylation": 0.8}

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ..._matrix import closure
-from ..._messages import EquimixWarning, InputError, listing, progress
-from ..._parallel import serial_blas
-from ..._types import Floats
+from ..._utils.matrix import closure
+from ..._utils.messages import EquimixWarning, InputError, listing, progress
+from ..._utils.parallel import serial_blas
+from ..._utils.types import Floats
 from ..arcsine import to_angle, to_share
 from .base import BasedFit, BasedMethod, BasedProblem
 

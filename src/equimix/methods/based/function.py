@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ..._matrix import closure
-from ..._messages import InputError, listing
-from ..._types import Modality
+from ..._utils.matrix import closure
+from ..._utils.messages import InputError, listing
+from ..._utils.types import Modality
 from .base import BasedFit, BasedMethod, BasedProblem
 
 

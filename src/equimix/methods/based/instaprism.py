@@ -8,10 +8,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from ..._matrix import closure, indicator, row_blocks
-from ..._messages import InputError, listing, require_choice, require_count, warn
-from ..._parallel import thread_map
-from ..._types import Floats, Ints
+from ..._utils.matrix import closure, indicator, row_blocks
+from ..._utils.messages import InputError, listing, require_choice, require_count, warn
+from ..._utils.parallel import thread_map
+from ..._utils.types import Floats, Ints
 from .base import BasedFit, BasedMethod, BasedProblem
 from .common import sample_names
 

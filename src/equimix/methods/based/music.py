@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..._matrix import closure, indicator, row_blocks
-from ..._messages import listing, require_count, warn
-from ..._parallel import thread_map
-from ..._types import Bools, Floats, Ints
+from ..._utils.matrix import closure, indicator, row_blocks
+from ..._utils.messages import listing, require_count, warn
+from ..._utils.parallel import thread_map
+from ..._utils.types import Bools, Floats, Ints
 from ...solvers import solve
 from .base import BasedFit, BasedMethod, BasedProblem
 from .common import require_positive, sample_names

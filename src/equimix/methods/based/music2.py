@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..._matrix import closure
-from ..._messages import InputError, listing, progress, require_choice, require_count, warn
-from ..._parallel import thread_map
-from ..._types import Bools, Floats, Ints
+from ..._utils.matrix import closure
+from ..._utils.messages import InputError, listing, progress, require_choice, require_count, warn
+from ..._utils.parallel import thread_map
+from ..._utils.types import Bools, Floats, Ints
 from ...solvers import solve
 from .base import BasedFit, BasedMethod, BasedProblem
 from .common import by_name, require_positive, sample_names

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._matrix import closure
-from ..._parallel import thread_map
-from ..._types import Floats, Modality
+from ..._utils.matrix import closure
+from ..._utils.parallel import thread_map
+from ..._utils.types import Floats, Modality
 from ...solvers import Constraint, least_squares
 from .base import BasedFit, BasedMethod, BasedProblem
 

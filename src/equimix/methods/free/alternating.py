@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.cluster import hierarchy
 
-from ..._matrix import indicator, require_memory
-from ..._types import Floats, Modality
+from ..._utils.matrix import indicator, require_memory
+from ..._utils.types import Floats, Modality
 from ...solvers import Constraint, least_squares
 from .selection import moments
 

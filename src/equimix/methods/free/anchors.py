@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..._matrix import closure
-from ..._types import Bools, Floats
+from ..._utils.matrix import closure
+from ..._utils.types import Bools, Floats
 from .rounds import ceg_scores
 
 _FAINTEST_SHARE = 0.3

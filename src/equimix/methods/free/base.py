@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._types import Floats, Ints, Modality
+from ..._utils.types import Floats, Ints, Modality
 from ...solvers import least_squares
 from ..base import Method
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._messages import InputError
-from ..._types import Floats, Modality
+from ..._utils.messages import InputError
+from ..._utils.types import Floats, Modality
 from ...solvers import least_squares
 from .base import FreeFit, FreeMethod, FreeProblem
 

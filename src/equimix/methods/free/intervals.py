@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from ..._matrix import closure
-from ..._messages import EquimixWarning, InputError, progress
-from ..._metrics import match_columns
-from ..._types import Floats, Ints
+from ..._utils.matrix import closure
+from ..._utils.messages import EquimixWarning, InputError, progress
+from ..._utils.metrics import match_columns
+from ..._utils.types import Floats, Ints
 from ..arcsine import to_angle, to_share
 from .base import FreeMethod, FreeProblem
 from .loop import anchors_of

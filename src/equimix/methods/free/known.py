@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.optimize import minimize
 
-from ..._matrix import closure
-from ..._types import Floats, Modality
+from ..._utils.matrix import closure
+from ..._utils.types import Floats, Modality
 from .base import FreeFit, FreeMethod, FreeProblem
 from .selection import top
 

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._messages import InputError, progress, require_choice, require_count, warn
-from ..._types import Bools, Floats
+from ..._utils.messages import InputError, progress, require_choice, require_count, warn
+from ..._utils.types import Bools, Floats
 from .anchors import Anchors, find_anchors
 from .base import FreeMethod, FreeProblem
 from .rounds import Round, Selector, fit_profiles, fit_round, judge

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._messages import InputError, progress, require_count
-from ..._types import Floats, Ints, Modality
+from ..._utils.messages import InputError, progress, require_count
+from ..._utils.types import Floats, Ints, Modality
 from ...solvers import Constraint, least_squares
 from .alternating import alternate, cluster_start, profile_constraint
 from .base import FreeFit, FreeMethod, FreeProblem

@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..._matrix import closure, row_blocks
-from ..._messages import InputError, listing
-from ..._parallel import thread_map
-from ..._types import Bools, Floats, Ints, Modality
+from ..._utils.matrix import closure, row_blocks
+from ..._utils.messages import InputError, listing
+from ..._utils.parallel import thread_map
+from ..._utils.types import Bools, Floats, Ints, Modality
 from ...solvers import least_squares
 from .alternating import profile_constraint
 from .base import FreeFit, FreeMethod, FreeProblem

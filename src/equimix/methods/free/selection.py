@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..._matrix import row_blocks
-from ..._messages import InputError
-from ..._types import Bools, Floats, Ints
+from ..._utils.matrix import row_blocks
+from ..._utils.messages import InputError
+from ..._utils.types import Bools, Floats, Ints
 
 
 def top(scores: Floats, count: int) -> Ints:

@@ -10,8 +10,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._messages import InputError, progress, require_count
-from ..._types import Floats, Ints, Modality
+from ..._utils.messages import InputError, progress, require_count
+from ..._utils.types import Floats, Ints, Modality
 from .alternating import cluster_start
 from .base import FreeFit, FreeMethod, FreeProblem
 from .prede import corrected_aic

@@ -1,0 +1,1 @@
+"""Between AnnData and arrays: the one input check, cell reader, gene matcher, truth reader and result store."""

@@ -1,0 +1,252 @@
+"""The one check that bulk data pass before any fitting."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._utils.matrix import Samples
+from .._utils.messages import InputError, listing, require_choice
+from .._utils.parallel import thread_map
+from .._utils.types import Bools, Floats, Matrix, Modality, Scale
+from .genes import look_like_genes
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+MAX_SAMPLES = 1_000_000
+MAX_GENES = 30_000_000
+MAX_TYPES = 500
+
+_LOGARITHMS = {
+    "log": (np.e, 0.0),
+    "log1p": (np.e, 1.0),
+    "log2": (2.0, 0.0),
+    "log2p1": (2.0, 1.0),
+    "log10": (10.0, 0.0),
+    "log10p1": (10.0, 1.0),
+}
+# A log2 of 30 is a billion reads, and hardly a library has no gene above 10^2.5 or e^2.5.
+_LEAST_LOG_MAXIMUM, LARGEST_LOG = 2.5, 30.0
+_PROBED_SAMPLES = 50
+
+
+def check_bulk(
+    adata: AnnData, *, layer: str | None = None, scale: Scale | None = None, modality: Modality = "expression"
+) -> Samples:
+    """Return the samples on the linear scale, or refuse them with the cause and the fix.
+
+    ``scale=None`` refuses values that look log-scaled; anything else is the user's word for what they are.
+    Methylation values must lie within 0 and 1, and may be NaN.
+    """
+    require_anndata(adata)
+    require_choice(modality, get_args(Modality), "modality")
+    _check_shape(adata)
+    if scale is not None:
+        require_choice(scale, get_args(Scale), "scale")
+    samples = Samples(_by_rows(select_matrix(adata, layer)), _LOGARITHMS.get(scale or "linear"))
+    _check_values(samples, adata, modality, stated_log=samples.unlog is not None)
+    if scale is None and modality == "expression":
+        probe = _probe(samples)
+        if looks_log_scaled(probe, marked=layer is None and "log1p" in adata.uns):
+            raise InputError(
+                f"The values look log-scaled (the largest is about {probe.max():.3g}), but cell types add up on the "
+                f"linear scale. {_linear_layer_hint(adata, layer)}State the logarithm to undo with `scale=` "
+                f"({listing(_LOGARITHMS, most=6)}; 'p1' means that 1 was added first), or pass `scale='linear'` if "
+                "the values are not logarithms."
+            )
+    return samples
+
+
+def require_anndata(adata: object) -> None:
+    """Refuse anything else, saying how to get one."""
+    from anndata import AnnData
+
+    if not isinstance(adata, AnnData):
+        raise InputError(
+            f"Expected an AnnData of samples x genes, not {type(adata).__name__}. Read a file with "
+            "`equimix.io.read_bulk(path)`, or wrap a samples x genes DataFrame with `anndata.AnnData(table)`."
+        )
+
+
+def select_matrix(adata: AnnData, layer: str | None) -> Matrix:
+    """``X`` or a layer, as it is held."""
+    if layer is not None:
+        require_choice(layer, _layer_names(adata), "layer")
+        return adata.layers[layer]
+    if adata.X is None:
+        raise InputError(
+            f"`X` is empty. Name the values with `layer=`; the layers are: {listing(_layer_names(adata))}."
+        )
+    return adata.X
+
+
+def check_mask(adata: AnnData, mask_var: str | Bools | None) -> Bools:
+    """The genes chosen by a boolean array or the name of a boolean ``var`` column; all if ``None``."""
+    if mask_var is None:
+        return np.ones(adata.n_vars, dtype=bool)
+    if isinstance(mask_var, str):
+        require_choice(mask_var, adata.var.columns, "`var` column")
+    chosen: Any = adata.var[mask_var] if isinstance(mask_var, str) else mask_var
+    if isinstance(chosen, pd.Series) and not chosen.index.equals(adata.var_names):
+        raise InputError("`mask_var` is indexed by other genes, or in another order, than `adata.var_names`.")
+    mask = np.asarray(chosen)
+    if mask.dtype != bool or mask.shape != (adata.n_vars,) or not mask.any():
+        raise InputError(f"`mask_var` must hold True or False for each of the {adata.n_vars:,} genes, and some True.")
+    return mask
+
+
+def check_n_types(n_types: int, n_samples: int, n_genes: int) -> None:
+    """Refuse a number of types that samples without a reference cannot determine."""
+    if n_samples == 1:
+        raise InputError(
+            "One sample cannot be deconvolved without a reference: the types are found from differences between "
+            "samples. Add samples, or use `tl.deconvolve` with a reference."
+        )
+    for count, what in ((n_samples, "samples"), (n_genes, "genes")):
+        if n_types > count:
+            raise InputError(
+                f"{n_types} cell types cannot be found from {count} {what}. Lower `n_types`, add {what}, or use "
+                "`tl.deconvolve` with a reference."
+            )
+    if n_types > MAX_TYPES:
+        raise InputError(f"`n_types` is {n_types:,}; the limit is {MAX_TYPES}.")
+
+
+def check_interval(interval: float | None) -> None:
+    """Refuse a coverage that is not a probability."""
+    if interval is not None and not (isinstance(interval, float | np.floating) and 0 < interval < 1):
+        raise InputError(f"`interval` is the coverage as a number between 0 and 1, such as 0.9, not {interval!r}.")
+
+
+def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
+    """Judge non-negative samples x genes values. ``marked`` says that scanpy recorded a ``log1p`` of them.
+
+    Small values alone prove nothing: fractions, beta values and a few genes' TPM are small and linear.
+    """
+    largest, totals = values.max(initial=0), values.sum(axis=1)
+    if largest > LARGEST_LOG or np.array_equal(values, np.rint(values)):
+        return False
+    if marked or (
+        len(values) > 2 and largest > 1 and are_equal(np.expm1(values).sum(axis=1)) and not are_equal(totals)
+    ):
+        return True
+    if largest < _LEAST_LOG_MAXIMUM or _are_scaled_counts(values) or (len(values) > 2 and are_equal(totals)):
+        return False
+    values = values[:, values.any(axis=0)]
+    n_genes, means = values.shape[1], values.mean(axis=0)
+    if n_genes < 50 or _is_cut_off(means) or _is_cut_off(values.max(axis=0)):
+        return False
+    ranked = np.argsort(means)
+    high, top = ranked[int(0.7 * n_genes) : int(0.9 * n_genes)], ranked[int(0.95 * n_genes) :]
+    # On the linear scale the top genes are some 4 to 12 times the high ones, and vary that much more too.
+    rise = np.median(means[top]) / np.median(means[high])
+    spread = values.std(axis=0)
+    if len(values) < 3 or np.median(spread[high]) < 1e-9:
+        return bool(rise < 3.5)
+    return bool(rise < 6 and np.median(spread[top]) / np.median(spread[high]) < rise**0.85)
+
+
+def _are_scaled_counts(values: Floats) -> bool:
+    """Whether each sample's values are whole multiples of its smallest, as counts per million are."""
+    multiples = values / np.where(values > 0, values, np.inf).min(axis=1, keepdims=True)
+    return bool(np.abs(multiples - np.rint(multiples)).max() < 0.01)
+
+
+def _is_cut_off(levels: Floats) -> bool:
+    """Whether the genes end at a ceiling, as a subset of low genes does. Logarithms thin out at a steady rate."""
+    low, middle, high = np.quantile(levels, [0.85, 0.97, 1])
+    return bool(high - middle <= (middle - low) / 2)
+
+
+def are_equal(totals: Floats) -> bool:
+    """Whether totals differ by no more than the rounding of normalised values."""
+    return bool(np.ptp(totals) <= 1e-4 * totals.max())
+
+
+def _layer_names(adata: AnnData) -> list[str]:
+    return [name for name in adata.layers if name is not None]
+
+
+def _by_rows(matrix: Matrix) -> Matrix:
+    """Runs of rows are cheap to read from anything but compressed columns."""
+    if getattr(matrix, "format", None) == "csc":
+        matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else matrix.to_memory())
+    if matrix.dtype.kind not in "fiub":
+        raise InputError(
+            f"The values are not numbers (their type is {matrix.dtype}). Move annotation columns to `obs` or `var`, or "
+            "read the file with `equimix.io.read_bulk`."
+        )
+    return matrix
+
+
+def _check_shape(adata: AnnData) -> None:
+    n_samples, n_genes = adata.shape
+    if not (0 < n_samples <= MAX_SAMPLES and 0 < n_genes <= MAX_GENES):
+        raise InputError(
+            f"The data have {n_samples:,} samples and {n_genes:,} genes; equimix takes 1 to {MAX_SAMPLES:,} samples "
+            f"and 1 to {MAX_GENES:,} genes."
+        )
+    if look_like_genes(adata.obs_names) and not look_like_genes(adata.var_names) and n_samples > n_genes:
+        raise InputError(
+            f"The table looks transposed: its {n_samples:,} rows are named like genes ({listing(adata.obs_names[:3])}) "
+            f"and it has {n_genes:,} columns. AnnData holds samples x genes; pass `adata.T`."
+        )
+
+
+def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, stated_log: bool) -> None:
+    def extremes(rows: slice) -> Floats:
+        values = samples.read(rows)
+        has_gaps = np.isnan(values).any(axis=1)
+        return np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1), has_gaps])
+
+    def refuse(faulty: Bools, is_fault: Any, fault: str, fix: str) -> None:
+        if faulty.any():
+            first = int(faulty.argmax())
+            genes = adata.var_names[is_fault(samples.read(slice(first, first + 1))[0])]
+            raise InputError(
+                f"There are {fault} in {faulty.sum():,} of {len(faulty):,} samples "
+                f"({listing(adata.obs_names[faulty])}); in the first, at {listing(genes)}. {fix}"
+            )
+
+    least, most, has_gaps = np.concatenate(list(thread_map(extremes, samples.blocks(), "Checking"))).T
+    wrong_log = "They appear on undoing the logarithm, so `scale=` is wrong for these data."
+    if modality == "expression":
+        fix = "Remove those genes or samples, or set the values to 0 if they stand for no reads."
+        refuse(has_gaps > 0, np.isnan, "missing values (NaN)", fix)
+    fix = wrong_log if stated_log else "Remove those genes, or repair the step that divided by zero or took its log."
+    refuse(np.isinf(least) | np.isinf(most), np.isinf, "infinite values", fix)
+    if modality == "methylation":
+        fix = (
+            "Methylation must be given as beta values: divide percentages by 100, and take 2^M / (1 + 2^M) of M values."
+        )
+        refuse((least < 0) | (most > 1), lambda values: (values < 0) | (values > 1), "values outside 0 to 1", fix)
+    fix = (
+        "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (`layer=`). If they "
+        "are logarithms, state which with `scale=`."
+    )
+    refuse(least < 0, lambda values: values < 0, "negative values", wrong_log if stated_log else fix)
+    empty = ~(most > 0)
+    if empty.any():
+        raise InputError(
+            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them, "
+            "for example with `scanpy.pp.filter_cells(adata, min_genes=1)`."
+        )
+
+
+def _probe(samples: Samples) -> Floats:
+    """Evenly spaced samples: enough to judge the scale."""
+    n_samples = samples.shape[0]
+    return samples.read(slice(0, n_samples, -(-n_samples // _PROBED_SAMPLES)))
+
+
+def _linear_layer_hint(adata: AnnData, layer: str | None) -> str:
+    for name in _layer_names(adata):
+        if name != layer and adata.layers[name].dtype.kind in "fiu":
+            probe = _probe(Samples(adata.layers[name]))
+            if probe.min() >= 0 and not looks_log_scaled(probe):
+                return f"The layer {name!r} looks linear: pass `layer={name!r}` to use it. "
+    return ""

@@ -1,0 +1,197 @@
+"""Match the genes of two tables across symbols, Ensembl ids and annotation columns."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from .._utils.messages import InputError, listing, logger
+from .._utils.types import Floats, Ints, Modality
+
+_ENSEMBL = re.compile(r"(ENS[A-Z]*G\d{11})(?:\.\d+)?(?:_PAR_Y)?", re.IGNORECASE)
+_GENE_LIKE = re.compile(r"ENS[A-Z]*[GT]\d{11}|cg\d{8}$|\d+_(?:[a-z]_)?at$|(?:RP[LS]\d+|ACTB|GAPDH|B2M)$", re.IGNORECASE)
+_MADE_UNIQUE = re.compile(r"(.+)-\d$")
+_LEAST_INFORMATIVE = 5
+
+
+@dataclass(frozen=True, eq=False)
+class GeneMatch:
+    """How the genes of a bulk and a reference correspond.
+
+    Columns with the same name share a code and are to be summed; codes are ``None`` where no name repeats. Summed gene
+    ``bulk_genes[i]`` is summed gene ``reference_genes[i]``, in the order of their names.
+    """
+
+    bulk_codes: Ints | None
+    reference_codes: Ints | None
+    bulk_genes: Ints
+    reference_genes: Ints
+    #: For each column of the bulk as given, its place among the shared genes, or -1.
+    shared_position: Ints
+    matched_on: str
+
+    def to_bulk_columns(self, values: Floats) -> Floats:
+        """Spread shared genes x anything over the bulk's own columns, with NaN where a gene is not shared."""
+        spread = values[self.shared_position].astype(np.float64)
+        spread[self.shared_position < 0] = np.nan
+        return spread
+
+
+def look_like_genes(names: pd.Index) -> bool:
+    """Whether several of the names are unmistakably those of genes or probes."""
+    hits = (name for name in names[:100_000].tolist() if _GENE_LIKE.match(str(name)))
+    return all(next(hits, None) for _ in range(3))
+
+
+def match_genes(
+    bulk_var: pd.DataFrame, reference_var: pd.DataFrame, *, samples: Sequence[str] = (), cell_types: Sequence[str] = ()
+) -> GeneMatch:
+    """Match on the pair of namings, index or column, that shares most genes.
+
+    The names along the other axes, ``samples`` and ``cell_types``, serve to recognise a transposed table.
+    """
+    bulk_namings, reference_namings = list(_namings(bulk_var)), list(_namings(reference_var))
+    bulk, reference = max(product(bulk_namings, reference_namings), key=lambda pair: _overlap(*pair))
+    n_shared = _overlap(bulk, reference)
+    _refuse_transposed(samples, reference_namings, n_shared, "bulk", "`adata.T`")
+    _refuse_transposed(cell_types, bulk_namings, n_shared, "reference", "a table of cell types x genes (`table.T`)")
+    if n_shared == 0:
+        raise InputError(
+            f"None of the bulk's {len(bulk_var):,} genes is among the reference's {len(reference_var):,}. "
+            + naming_advice(bulk_var, reference_var)
+        )
+    shared = bulk.key_set & reference.key_set
+    _refuse_other_species(bulk, reference, shared)
+
+    names = pd.Index(sorted(shared), dtype=object)
+    bulk_codes, bulk_genes, position = _locate(bulk, names, "bulk")
+    reference_codes, reference_genes, _ = _locate(reference, names, "reference")
+    matched_on = f"the bulk's {bulk.source} and the reference's {reference.source}"
+    logger.info("Matched %d genes on %s.", n_shared, matched_on)
+    return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on)
+
+
+def naming_advice(bulk_var: pd.DataFrame, reference_var: pd.DataFrame) -> str:
+    """The likely cause of a poor overlap."""
+    ids = [_ENSEMBL.search(" ".join(map(str, var.index[:100]))) for var in (bulk_var, reference_var)]
+    species = {found.group(1)[:-11].upper() for found in ids if found}
+    if len(species) == 2:
+        cause = "These Ensembl ids are of different species: use a reference of the bulk's species, or map orthologues."
+    elif any(ids) and not all(ids):
+        cause = "One side has Ensembl ids and the other has not: add the other naming as a column of either `var`."
+    else:
+        cause = "Check that both name their genes alike, are of one species, and were not cut to different genes."
+    return f"The bulk has {listing(bulk_var.index[:3])} and the reference {listing(reference_var.index[:3])}. {cause}"
+
+
+def uninformed_types(profiles: Floats, kept: Ints, modality: Modality) -> dict[int, tuple[int, int]]:
+    """The types (rows of ``profiles``) left with too few of the genes that set them apart: how many, and out of."""
+    n_types = len(profiles)
+    if modality == "expression":
+        profiles = profiles / profiles.sum(axis=1, keepdims=True)
+    others = (profiles.sum(axis=0) - profiles) / max(1, n_types - 1)
+    if modality == "expression":
+        informative = (profiles > 1.5 * others) & (profiles > 0.1 * profiles.mean())
+    else:
+        informative = np.abs(profiles - others) > 0.1
+    total, left = informative.sum(axis=1), informative[:, kept].sum(axis=1)
+    short = np.flatnonzero(left < np.minimum(_LEAST_INFORMATIVE, total / 4))
+    return {int(row): (int(left[row]), int(total[row])) for row in short}
+
+
+class _Naming:
+    """One way to name every gene of a table. Keys ignore case; a gene without a name has the key ``""``."""
+
+    def __init__(self, source: str, names: list[str]) -> None:
+        self.source, self.names = source, names
+        self.keys = [name.upper() for name in names]
+        self.key_set = set(self.keys)
+        if len(self.key_set) < len(distinct := set(names)):  # as in the fly, where dl and Dl are two genes
+            spellings = Counter(name.upper() for name in distinct)
+            self.keys = [key if spellings[key] == 1 else name for key, name in zip(self.keys, names, strict=True)]
+            self.key_set = set(self.keys)
+        self.key_set.discard("")
+        self.is_positional = all(name == str(place) for place, name in enumerate(names))
+
+
+def _namings(var: pd.DataFrame) -> Iterator[_Naming]:
+    columns = {"index": var.index} | {
+        f"column {name!r}": values
+        for name, values in var.items()
+        if (values.dtype.kind in "OUT" or (values.dtype.kind in "iu" and re.search("id$|entrez", str(name).lower())))
+        and values.nunique() > values.count() / 4
+    }
+    for source, values in columns.items():
+        missing = np.asarray(values.isna()).tolist()
+        names = ["" if gap else str(name).strip() for name, gap in zip(values.tolist(), missing, strict=True)]
+        glimpse = names[:: max(1, len(names) // 200)]
+        if any(_ENSEMBL.search(name) for name in glimpse):
+            found = [_ENSEMBL.search(name) for name in names]
+            yield _Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
+            if any(_ENSEMBL.search(name) and not _ENSEMBL.fullmatch(name) for name in glimpse):
+                yield _Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,()") for name in names])
+        else:
+            yield _Naming(source, names)
+            if all("|" in name for name in glimpse):
+                yield _Naming(source, [name.partition("|")[0] for name in names])
+                yield _Naming(source, [name.rpartition("|")[2] for name in names])
+
+
+def _overlap(one: _Naming, other: _Naming) -> float:
+    """Shared names. Row numbers are no names: they match only each other, at equal length, and as a last resort."""
+    if one.is_positional or other.is_positional:
+        return 0.5 if one.keys == other.keys else 0
+    return len(one.key_set & other.key_set)
+
+
+def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: float, side: str, fix: str) -> None:
+    if len(names) <= n_shared:
+        return
+    across = max(_overlap(*pair) for pair in product(_namings(pd.DataFrame(index=pd.Index(names))), genes))
+    if across > max(1, n_shared):
+        raise InputError(
+            f"The {side} looks transposed: {across:,} of its row names are genes of the other table, but only "
+            f"{int(n_shared):,} of its column names. Pass {fix}."
+        )
+
+
+def _refuse_other_species(bulk: _Naming, reference: _Naming, shared: set[str]) -> None:
+    """Human symbols are upper case and rodent ones capitalised, so ignoring case would mix species unnoticed."""
+    spelled = [
+        [name for name, key in zip(naming.names, naming.keys, strict=True) if key in shared]
+        for naming in (bulk, reference)
+    ]
+    upper = [sum(map(str.isupper, names)) > len(names) / 2 for names in spelled]
+    capitalised = [
+        sum(name[0].isupper() and name[1:].islower() for name in names) > len(names) / 2 for names in spelled
+    ]
+    if (upper[0] and capitalised[1]) or (upper[1] and capitalised[0]):
+        raise InputError(
+            f"The bulk and the reference look like different species: {len(shared):,} symbols agree only in another "
+            f"letter case, as human and mouse or rat symbols do (bulk {listing(sorted(spelled[0])[:3])}; reference "
+            f"{listing(sorted(spelled[1])[:3])}). Use a reference of the bulk's species. If it is one, or you accept "
+            "equal symbols as orthologues, put both in upper case: `adata.var_names = adata.var_names.str.upper()`."
+        )
+
+
+def _locate(own: _Naming, shared: pd.Index, side: str) -> tuple[Ints | None, Ints, Ints]:
+    """Codes for summing duplicates, the shared genes after summing, and each column's place among those."""
+    position = shared.get_indexer(pd.Index(own.keys, dtype=object))
+    for column in np.flatnonzero(position < 0).tolist():  # `var_names_make_unique` hides a repeated X as X-1
+        key = own.keys[column]
+        if key[-2:-1] == "-" and (hidden := _MADE_UNIQUE.match(key)) and hidden[1] in shared:
+            position[column] = shared.get_loc(hidden[1])
+    is_shared = position >= 0
+    codes = pd.factorize(np.where(is_shared, position, len(shared) + np.arange(len(position))))[0]
+    genes = np.empty(len(shared), dtype=np.intp)
+    genes[position[is_shared]] = codes[is_shared]
+    n_repeats = int(is_shared.sum()) - len(shared)
+    if n_repeats:
+        logger.warning("%d columns of the %s repeat another's gene name and were combined with it.", n_repeats, side)
+    return codes if n_repeats else None, genes, position

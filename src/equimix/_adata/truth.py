@@ -1,0 +1,85 @@
+"""Line up estimates with known proportions, as people record them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.metrics import match_columns
+from .store import Result, storable_name, stored_labels
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def read_truth(adata: AnnData, truth: str | pd.DataFrame) -> pd.DataFrame:
+    """The known proportions as fractions, a row for each sample of ``adata``, NaN where nothing was measured."""
+    if isinstance(truth, str):
+        if not any(name.startswith("truth") for name in adata.obsm) and truth not in adata.obsm:
+            raise InputError(
+                f"There is no `obsm[{truth!r}]`. Pass the known proportions as a samples x types `truth=`."
+            )
+        require_choice(truth, adata.obsm, "`obsm` entry")
+        true_names, truth = stored_labels(adata, truth)[0], adata.obsm[truth]
+        truth = truth.rename(columns=true_names) if isinstance(truth, pd.DataFrame) else truth
+    if not isinstance(truth, pd.DataFrame):
+        raise InputError("The truth must be a DataFrame of samples x cell types, so that both have names.")
+    table = truth.rename(index=str, columns=str)
+    if not table.index.equals(adata.obs_names):
+        if not table.index.is_unique:
+            raise InputError(f"The truth lists {listing(table.index[table.index.duplicated()])} more than once.")
+        if not adata.obs_names.isin(table.index).any():
+            hint = "Transpose it." if adata.obs_names.isin(table.columns).any() else "Index it by sample name."
+            raise InputError(f"The truth's rows ({listing(table.index)}) are none of the samples. {hint}")
+        table = table.reindex(adata.obs_names)
+    if text := [name for name, column in table.items() if column.dtype.kind not in "fiu"]:
+        raise InputError(f"The truth's columns {listing(text)} are not numbers. Keep only the proportions.")
+    table = table.astype(np.float64)
+    unmeasured = table.isna().all(axis=1)
+    if unmeasured.all() or (table < 0).any(axis=None) or table.max(axis=None) > 100:
+        raise InputError("The truth must hold fractions (0 to 1) or percentages (0 to 100).")
+    if unmeasured.any():
+        warn(f"{unmeasured.sum()} samples have no truth and are not scored: {listing(table.index[unmeasured])}.")
+    return table / 100 if table.max(axis=None) > 1 + 1e-6 else table
+
+
+def pair_with_truth(
+    truth: pd.DataFrame, result: Result, merge: Mapping[str, str] | None = None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The estimate under the truth's rows and columns, and the estimated type behind each column.
+
+    Types pair by name, ignoring case. Components found without a reference pair optimally with what is left.
+    ``merge`` first adds up estimated types under the truth's coarser labels.
+    """
+    estimate = pd.DataFrame(result.proportions, index=truth.index, columns=result.cell_types)
+    if merge:
+        estimate = estimate.T.groupby(lambda name: merge.get(name, name), sort=False).sum().T
+    partner = {name: name for name in truth.columns if name in estimate.columns}
+    loose = {_plain(name): name for name in estimate.columns if name not in partner}
+    partner |= {
+        name: loose.pop(_plain(name)) for name in truth.columns if name not in partner and _plain(name) in loose
+    }
+    unpaired_true = [name for name in truth.columns if name not in partner]
+    unpaired = [name for name in estimate.columns if name not in partner.values()]
+    if result.function == "iecp" or not (result.function or partner):
+        pairs = zip(*match_columns(truth[unpaired_true].to_numpy(), estimate[unpaired].to_numpy()), strict=True)
+        partner |= {unpaired_true[row]: unpaired[column] for row, column in pairs}
+    if not partner:
+        raise InputError(
+            f"The truth's types ({listing(truth.columns)}) are none of the estimated ones "
+            f"({listing(estimate.columns)}). Map estimated names to the truth's with `merge=`."
+        )
+    if missed := [name for name in truth.columns if name not in partner]:
+        warn(f"Nothing was estimated for {listing(missed)}, which is scored as 0. `merge=` maps names to the truth's.")
+    if extra := [name for name in estimate.columns if name not in partner.values()]:
+        warn(f"The truth has nothing for {listing(extra)}, which is not scored. `merge=` maps names to the truth's.")
+    paired = {name: estimate[partner[name]].to_numpy() if name in partner else 0.0 for name in truth.columns}
+    return pd.DataFrame(paired, index=truth.index), [partner.get(name, "") for name in truth.columns]
+
+
+def _plain(name: str) -> str:
+    return storable_name(name).strip().casefold()

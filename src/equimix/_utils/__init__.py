@@ -1,0 +1,1 @@
+"""What every layer uses: messages, types, matrices, threads, atomic writes and metrics."""

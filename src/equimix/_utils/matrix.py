@@ -1,0 +1,89 @@
+"""Read any matrix that AnnData can hold, in float64 blocks of bounded size."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from .messages import InputError
+from .types import Floats, Ints, Matrix
+
+_BLOCK_ENTRIES = 2**20
+
+
+def row_blocks(n_rows: int, row_entries: int, block_entries: int = _BLOCK_ENTRIES) -> list[slice]:
+    """Cut the rows into runs of about ``block_entries`` entries."""
+    step = max(1, block_entries // max(1, row_entries))
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def as_array(block: Matrix) -> np.ndarray:
+    """A small piece of a dense, sparse or dask matrix, in its own type of number."""
+    block = block.compute() if hasattr(block, "compute") else block
+    return block.toarray() if sparse.issparse(block) else np.asarray(block)
+
+
+def require_memory(n_bytes: float, job: str, fix: str) -> None:
+    """Refuse at once a job that needs more memory than the machine has."""
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 64e9
+    if n_bytes > installed:
+        raise InputError(f"{job} needs {n_bytes / 1e9:,.0f} GB of memory; the limit is {installed / 1e9:,.0f}. {fix}")
+
+
+def indicator(codes: Ints, n_groups: int) -> sparse.csr_array:
+    """Groups x members matrix whose product with a matrix sums the rows of each group. Negative codes are in none."""
+    members = np.flatnonzero(codes >= 0)
+    return sparse.csr_array((np.ones(len(members)), (codes[members], members)), shape=(n_groups, len(codes)))
+
+
+def closure(values: Floats, axis: int = -1) -> Floats:
+    """Rescale to sum to 1 along an axis; where everything is zero, give equal shares."""
+    totals = values.sum(axis=axis, keepdims=True)
+    equal = np.full(values.shape, 1 / max(1, values.shape[axis]))
+    return np.divide(values, totals, out=equal, where=totals != 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """A samples x genes matrix on the linear scale, never converted as a whole unless asked.
+
+    ``Samples(array)`` wraps a plain array. ``unlog`` is the base and offset of a logarithm to undo, and
+    ``gene_codes`` sums the columns that share a code (0, 1, ...).
+    """
+
+    matrix: Matrix
+    unlog: tuple[float, float] | None = None
+    gene_codes: Ints | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        n_samples, n_genes = self.matrix.shape
+        return n_samples, n_genes if self.gene_codes is None else self._merger.shape[0]
+
+    def blocks(self) -> list[slice]:
+        """Runs of samples small enough to work on at once."""
+        return row_blocks(*self.matrix.shape)
+
+    def read(self, rows: slice = slice(None), genes: Ints | None = None) -> Floats:
+        """A fresh, writable, C-ordered float64 array of these samples and genes."""
+        block = as_array(self.matrix[rows])
+        if genes is not None and self.gene_codes is None:
+            block, genes = block.take(genes, axis=1), None
+        values = np.array(block, dtype=np.float64, order="C")
+        if self.unlog is not None:
+            base, offset = self.unlog
+            with np.errstate(over="ignore"):
+                values = base**values - offset
+        if self.gene_codes is not None:
+            merger = self._merger if genes is None else self._merger[genes]
+            values = np.ascontiguousarray(values @ merger.T)
+        return values
+
+    @cached_property
+    def _merger(self) -> sparse.csr_array:
+        assert self.gene_codes is not None
+        return indicator(self.gene_codes, int(self.gene_codes.max()) + 1)

@@ -1,0 +1,218 @@
+"""BLADE's variational model: the evidence lower bound, its gradients, and its maximisation.
+
+Arrays are types x samples x genes. A type's log expression in a sample is normal about a gene's own mean, whose mean
+and precision have a normal-gamma prior from the reference and are integrated out. Shares are Dirichlet, and the log of
+the bulk is normal about the log of the mixture.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from ...._utils.messages import progress
+from ...._utils.types import Floats
+
+_NOISE_FLOOR = 0.1
+_MAX_RUNS, _STEPS_PER_RUN, _MEMORY = 100, 25, 5
+
+
+class Setting(NamedTuple):
+    """The hyperparameters."""
+
+    #: Of the Dirichlet prior on shares.
+    alpha: float
+    #: The shape of the gamma prior on precisions.
+    shape: float
+    #: How many samples the reference's mean is worth.
+    kappa: float
+    #: The bulk's noise, as a multiple of each gene's spread over samples.
+    noise: float
+
+
+class Posterior(NamedTuple):
+    """The variational parameters."""
+
+    #: Types x samples x genes: the mean of log expression.
+    nu: Floats
+    #: Types x genes: its standard deviation.
+    omega: Floats
+    #: Types x samples: the Dirichlet parameters of the shares.
+    beta: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The bulk as samples x genes log(1 + value), and the reference's types x genes mean and spread on that scale."""
+
+    logs: Floats
+    mean: Floats
+    spread: Floats
+    setting: Setting
+
+    @property
+    def trust(self) -> float:
+        """The weight of the reference in a gene's mean."""
+        return self.setting.kappa / (self.setting.kappa + len(self.logs))
+
+    @cached_property
+    def noise_variance(self) -> Floats:
+        return (self.setting.noise * self.logs.std(axis=0) + _NOISE_FLOOR) ** 2
+
+    def start(self) -> Posterior:
+        """The reference's expression, and equal shares."""
+        n = len(self.logs)
+        return Posterior(np.repeat(self.mean[:, None], n, axis=1), self.spread / 2, np.full((len(self.mean), n), 2.0))
+
+    def bound(self, posterior: Posterior) -> tuple[float, Posterior]:
+        """The lower bound on the log evidence, with every constant so that settings compare, and its gradient."""
+        data, gradient = self.data_term(posterior)
+        expression, d_nu, d_omega = self.expression_term(posterior)
+        shares, d_beta = self.share_term(posterior.beta)
+        d_nu += gradient.nu
+        return data + expression + shares, Posterior(d_nu, gradient.omega + d_omega, gradient.beta + d_beta)
+
+    def data_term(self, posterior: Posterior) -> tuple[float, Posterior]:
+        """The expected log likelihood, from the mixture's mean and relative variance."""
+        nu, omega, beta = posterior
+        total = beta.sum(axis=0)
+        shares, slack = beta / total, (1 / (total + 1))[:, None]
+        levels = np.exp(nu + (omega**2 / 2)[:, None])
+        squares, inflation = levels**2, np.exp(omega**2)
+        # The second moment is (1 - slack) mean^2 + sum_k squares (paired inflation - unpaired).
+        unpaired = (1 - slack.T) * shares**2
+        paired = unpaired + slack.T * shares
+        factors = paired[:, :, None] * inflation[:, None] - unpaired[:, :, None]
+        mean = np.einsum("kn,kng->ng", shares, levels)
+        excess = np.einsum("kng,kng->ng", factors, squares) / mean**2
+        variance = excess - slack
+        residual = self.logs - np.log(mean) + variance / 2
+        noise = self.noise_variance
+        value = -((variance + residual**2) / (2 * noise) + np.log(2 * np.pi * noise) / 2).sum()
+
+        d_variance = -(1 + residual) / (2 * noise)
+        d_mean = (residual / noise - 2 * d_variance * excess) / mean
+        squares *= d_variance / mean**2
+        levels *= d_mean
+        d_unpaired, d_paired = -squares.sum(axis=2), (squares @ inflation[:, :, None])[:, :, 0]
+        d_inflation = (paired[:, None] @ squares)[:, 0]
+        d_shares = levels.sum(axis=2) + 2 * (1 - slack.T) * shares * (d_unpaired + d_paired) + slack.T * d_paired
+        d_slack = (shares * d_paired - shares**2 * (d_unpaired + d_paired)).sum(axis=0) - d_variance.sum(axis=1)
+        d_beta = (d_shares - (shares * d_shares).sum(axis=0)) / total - d_slack / (total + 1) ** 2
+        d_nu = 2 * factors * squares + shares[:, :, None] * levels
+        return float(value), Posterior(d_nu, omega * (d_nu.sum(axis=1) + 2 * inflation * d_inflation), d_beta)
+
+    def expression_term(self, posterior: Posterior) -> tuple[float, Floats, Floats]:
+        """The expected log prior of expression plus its entropy, and the gradients in ``nu`` and ``omega``."""
+        n, omega, shape, trust = len(self.logs), posterior.omega, self.setting.shape, self.trust
+        precision, deviations = self.precision(posterior)
+        constant = np.log(trust) / 2 + special.gammaln(shape + n / 2) - special.gammaln(shape) + n / 2
+        value = shape * np.log(shape * self.spread**2) + (shape + n / 2) * np.log(precision / (shape + n / 2))
+        deviations *= -precision[:, None]
+        d_omega = n / omega - precision * (n - 1 + trust) * omega
+        return float((constant + value + n * np.log(omega)).sum()), deviations, d_omega
+
+    def precision(self, posterior: Posterior) -> tuple[Floats, Floats]:
+        """The expected precision of each type's genes, and each sample's deviation from their expected mean."""
+        nu, omega, _ = posterior
+        n, (_, shape, kappa, _) = len(self.logs), self.setting
+        centre = self.trust * self.mean + (1 - self.trust) * nu.mean(axis=1)
+        deviations = nu - centre[:, None]
+        scatter = np.einsum("kng,kng->kg", deviations, deviations) + kappa * (centre - self.mean) ** 2
+        return (shape + n / 2) / (shape * self.spread**2 + (scatter + (n - 1 + self.trust) * omega**2) / 2), deviations
+
+    def share_term(self, beta: Floats) -> tuple[float, Floats]:
+        """Minus the divergence of the shares from their prior, and its gradient."""
+        alpha, total = self.setting.alpha, beta.sum(axis=0)
+        prior_total = alpha * len(beta)
+        value = special.gammaln(prior_total) - special.gammaln(total)
+        value += (special.gammaln(beta) - special.gammaln(alpha)).sum(axis=0)
+        value += ((alpha - beta) * (special.digamma(beta) - special.digamma(total))).sum(axis=0)
+        gradient = (alpha - beta) * special.zeta(2, beta) - (prior_total - total) * special.zeta(2, total)
+        return float(value.sum()), gradient
+
+    def maximise(
+        self, posterior: Posterior, tol: float, *, fixed_shares: bool = False, description: str | None = None
+    ) -> tuple[float, Posterior]:
+        """Climb until a run of L-BFGS gains less than ``tol`` for each bulk value. Return the bound and its place."""
+        value = self.bound(posterior)[0]
+        for _ in progress(range(_MAX_RUNS), description) if description else range(_MAX_RUNS):
+            before, chart = value, _Chart.around(posterior, self, fixed_shares)
+            options = {"maxiter": _STEPS_PER_RUN, "maxcor": _MEMORY, "ftol": 0, "gtol": 0}
+            found = optimize.minimize(chart.loss, np.zeros(chart.size), jac=True, method="L-BFGS-B", options=options)
+            value, posterior = -float(found.fun), chart.locate(found.x)
+            if value - before < tol * self.logs.size:
+                break
+        return value, posterior
+
+
+@dataclass(frozen=True, eq=False)
+class _Chart:
+    """Coordinates around a point in which the bound has about unit curvature, and positive values need no limits.
+
+    The mean of ``nu`` over samples and the total of ``beta`` are held far more loosely than their single entries, so
+    they have scales of their own.
+    """
+
+    model: Model
+    origin: Posterior
+    nu_scale: Floats
+    centre_scale: Floats
+    omega_scale: Floats
+    beta_scale: Floats
+    total_scale: float
+
+    @classmethod
+    def around(cls, origin: Posterior, model: Model, fixed_shares: bool) -> _Chart:
+        nu, omega, beta = origin
+        n, parts = len(model.logs), beta[:, :, None] * np.exp(nu + (omega**2 / 2)[:, None])
+        parts /= parts.sum(axis=0)
+        information = parts**2 / model.noise_variance
+        precision = model.precision(origin)[0]
+        of_centre = n * model.trust * precision + information.sum(axis=1)
+        free = float(not fixed_shares)
+        return cls(
+            model,
+            origin,
+            nu_scale=(precision[:, None] + information) ** -0.5,
+            centre_scale=of_centre**-0.5,
+            omega_scale=(2 * n + 2 * omega**4 * information.sum(axis=1)) ** -0.5,
+            beta_scale=free * (information.sum(axis=2) + beta) ** -0.5,
+            total_scale=free * (len(beta) / 2) ** -0.5,
+        )
+
+    @property
+    def size(self) -> int:
+        nu, omega, beta = self.origin
+        return nu.size + 2 * omega.size + beta.size + beta.shape[1]
+
+    def locate(self, point: Floats) -> Posterior:
+        nu, omega, beta = self.origin
+        entries, centre, spread, shares, total = np.split(
+            point, np.cumsum([nu.size, omega.size, omega.size, beta.size])
+        )
+        return Posterior(
+            nu + entries.reshape(nu.shape) * self.nu_scale + (centre.reshape(omega.shape) * self.centre_scale)[:, None],
+            omega * np.exp(spread.reshape(omega.shape) * self.omega_scale),
+            beta * np.exp(shares.reshape(beta.shape) * self.beta_scale + total * self.total_scale),
+        )
+
+    def loss(self, point: Floats) -> tuple[float, Floats]:
+        with np.errstate(all="ignore"):  # a trial step may overflow; it is then rejected
+            posterior = self.locate(point)
+            value, (d_nu, d_omega, d_beta) = self.model.bound(posterior)
+        if not np.isfinite(value):
+            return np.inf, np.zeros_like(point)
+        d_log_beta = d_beta * posterior.beta
+        parts = (
+            d_nu * self.nu_scale,
+            d_nu.sum(axis=1) * self.centre_scale,
+            d_omega * posterior.omega * self.omega_scale,
+            d_log_beta * self.beta_scale,
+            d_log_beta.sum(axis=0) * self.total_scale,
+        )
+        return -value, -np.concatenate(parts, axis=None)

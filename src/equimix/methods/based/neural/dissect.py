@@ -1,0 +1,84 @@
+"""DISSECT: networks trained on simulated mixtures, and held to be linear between those and the real samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...._utils.messages import require_count
+from ...._utils.types import Floats
+from .base import Neural, TrainingData
+
+_WIDTHS = (512, 256, 128, 64)
+# The weight of the consistency loss in each fifth of the training.
+_CONSISTENCY = (0.0, 0.0, 15.0, 15.0, 10.0)
+_BLEND = (0.1, 0.9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dissect(Neural):
+    """DISSECT: the mean of perceptrons that learn from mixtures and from the bulk itself. It needs the ``deep`` extra.
+
+    The defaults are the published ones and take minutes; see :meth:`fast`.
+
+    Parameters
+    ----------
+    n_networks
+        The size of the ensemble.
+    n_steps, learning_rate, batch_size
+        Of Adam, for each network.
+    n_mixtures
+        The number of training mixtures; by default 1,000 a type.
+    cells_per_mixture
+        How many cells are added up in each.
+    genes_per_type
+        Use only this many marker genes of each type; by default, all expressed genes.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> em.methods.Dissect.fast(n_networks=2).n_networks
+    2
+    """
+
+    n_networks: int = 5
+    learning_rate: float = 1e-5
+    batch_size: int = 64
+    cells_per_mixture: int = 500
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count(self.n_networks, "n_networks")
+
+    @classmethod
+    def fast(cls, **options: Any) -> Dissect:
+        """Train one network, in fewer and larger steps. ``options`` change any setting."""
+        return replace(cls(n_networks=1, n_steps=1500, learning_rate=5e-5), **options)
+
+    def _dense_compositions(self, n_mixtures: int, n_types: int, rng: np.random.Generator) -> Floats:
+        return rng.dirichlet(np.ones(n_types), n_mixtures)
+
+    def _total(self, mixtures: Floats) -> float:
+        return 1e6
+
+    def _predictions(self, data: TrainingData, rng: np.random.Generator) -> list[Floats]:
+        return [self._train(data, number, rng) for number in range(self.n_networks)]
+
+    def _train(self, data: TrainingData, number: int, rng: np.random.Generator) -> Floats:
+        from . import training as nn
+
+        simulated, real = (nn.batches(len(values), self.batch_size, rng) for values in (data.mixtures, data.bulk))
+
+        def lesson(step: int) -> tuple[nn.Loss, tuple[Any, ...]]:
+            rows = next(simulated)
+            batch = data.mixtures[rows], data.labels[rows]
+            if weight := _CONSISTENCY[len(_CONSISTENCY) * step // self.n_steps]:
+                return nn.consistent_loss, (*batch, data.bulk[next(real)], rng.uniform(*_BLEND), weight)
+            return nn.supervised_loss, batch
+
+        network = nn.new_network([data.bulk.shape[1], *_WIDTHS, data.labels.shape[1]], rng)
+        title = f"DISSECT, network {number + 1} of {self.n_networks}"
+        network = nn.train(network, lesson, n_steps=self.n_steps, learning_rate=self.learning_rate, description=title)
+        return nn.predict(network, data.bulk)

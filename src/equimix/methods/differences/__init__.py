@@ -1,0 +1,1 @@
+"""What differs between samples, given their composition."""

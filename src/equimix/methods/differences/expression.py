@@ -1,0 +1,223 @@
+"""Each type's expression in each sample, given the types' shares and typical profiles.
+
+A type's log expression is its profile's, plus a response to a few factors that vary between samples (such as disease),
+plus a remainder. A gene's responses are partly common to all types and partly each type's own; the second part can be
+learned because the types' shares differ between samples.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..._utils.matrix import row_blocks
+from ..._utils.parallel import serial_blas, thread_map
+from ..._utils.types import Bools, Floats, Ints
+
+_MAX_FACTORS = 6
+_MAX_COEFFICIENTS = 120  # of one gene; they cost their cube
+_FACTOR_GENES = 2000
+_FACTOR_STEPS = 8
+_COMMON_TYPE = 0.05  # only a type with this mean share can have a factor of its own
+_STEPS = 4
+# Prior standard deviations on the natural log scale.
+_COMMON_SD = 2.0  # of a change in all types alike, such as the platform's
+_PROFILE_SD = 0.5  # of one type's departure from its profile
+_LEAST_SD = 0.1  # of anything
+# No type is taken to lack a gene altogether, or it could never switch it on.
+_PROFILE_FLOOR = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Mixtures:
+    """Some samples: values on the profiles' scale (NaN if missing), and each type's share of the signal."""
+
+    values: Floats
+    shares: Floats
+    #: The value of one read in each sample, as a column; zero where the values are not counts.
+    read_value: Floats
+    #: Added before taking logarithms.
+    floor: float
+
+    def log_ratio(self, mixture: Floats, genes: Ints | slice) -> Floats:
+        offset = self.floor + self.read_value
+        return np.log((self.values[:, genes] + offset) / (mixture + offset))
+
+    def counting_variance(self, mixture: Floats) -> Floats:
+        return self.read_value / (mixture + self.floor + self.read_value)
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """An axis along which samples stray from their mixtures: ``centre + score * reach * loading``.
+
+    It acts in all types or in one ``cell_type``, where its reach is that type's part in each gene. Without that
+    distinction the scores of a response in one type would follow the type's share, and hide where it comes from.
+    """
+
+    cell_type: int | None
+    centre: Floats
+    loading: Floats
+
+    @classmethod
+    def learn(cls, residual: Floats, reach: Floats, cell_type: int | None, scores: Floats) -> Factor:
+        """Alternating least squares from these scores."""
+        for step in range(_FACTOR_STEPS):
+            term = scores[:, None] * reach
+            mean_term = term.mean(axis=0)
+            term -= mean_term
+            loading = (term * residual).sum(axis=0) / ((term**2).sum(axis=0) + 1e-3 * np.mean(scores**2))
+            centre = residual.mean(axis=0) - mean_term * loading
+            # Scores and centre trade off slowly, so start where a score of zero is the profile itself.
+            factor = cls(cell_type, centre * (step > 1), loading)
+            scores = factor.remove(residual, reach)[0]
+        return factor
+
+    def remove(self, residual: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        """Each sample's score, and the residual without this factor."""
+        pattern, centred = reach * self.loading, residual - self.centre
+        # The ridge keeps the score small in a sample that hardly has the type.
+        scores = (centred * pattern).sum(axis=1) / ((pattern**2).sum(axis=1) + 1e-3 * self.loading @ self.loading)
+        return scores, centred - scores[:, None] * pattern
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """The leading factors, found one after another on the most highly expressed genes."""
+
+    genes: Ints
+    profiles: Floats
+    factors: tuple[Factor, ...] = ()
+    #: The mean and standard deviation of each factor's scores.
+    standard: tuple[Floats, Floats] = (np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def learn(cls, mixtures: Mixtures, profiles: Floats) -> Factors:
+        level = np.nan_to_num(mixtures.values).mean(axis=0) * np.isfinite(profiles).all(axis=0)
+        genes = np.flatnonzero((level > 0) & (level >= np.sort(level)[-_FACTOR_GENES:][0]))
+        self = cls(genes, profiles[:, genes])
+        residual, reach = self._strays(mixtures)
+        factors, all_scores = [], []
+        for _ in range(min(_MAX_FACTORS, len(residual) // 4, _MAX_COEFFICIENTS // len(profiles))):
+            centred = residual - residual.mean(axis=0)
+            variance, axes = np.linalg.eigh(centred @ centred.T)
+            if variance[-1] < 2 * np.median(variance) + 1e-9:  # only noise is left
+                break
+            places = [None, *np.flatnonzero(mixtures.shares.mean(axis=0) > _COMMON_TYPE).tolist()]
+            tried = [Factor.learn(residual, reach(place), place, axes[:, -1]) for place in places]
+            factor = min(tried, key=lambda one: np.sum(one.remove(residual, reach(one.cell_type))[1] ** 2))
+            scores, residual = factor.remove(residual, reach(factor.cell_type))
+            factors.append(factor)
+            all_scores.append(scores)
+        table = np.reshape(all_scores, (len(factors), len(residual)))
+        return replace(self, factors=tuple(factors), standard=(table.mean(axis=1), table.std(axis=1)))
+
+    def design(self, mixtures: Mixtures) -> Floats:
+        """Samples x terms: a constant, then each factor with unit variance."""
+        residual, reach = self._strays(mixtures)
+        design = np.ones((len(residual), 1 + len(self.factors)))
+        for term, factor in enumerate(self.factors, start=1):
+            design[:, term], residual = factor.remove(residual, reach(factor.cell_type))
+        design[:, 1:] = (design[:, 1:] - self.standard[0]) / self.standard[1]
+        return design
+
+    def _strays(self, mixtures: Mixtures) -> tuple[Floats, Callable[[int | None], Floats]]:
+        """The log residuals, and a function that gives a type's part in each of them (all types': 1)."""
+        mixture = mixtures.shares @ self.profiles
+
+        def reach(cell_type: int | None) -> Floats:
+            if cell_type is None:
+                return np.ones_like(mixture)
+            return np.outer(mixtures.shares[:, cell_type], self.profiles[cell_type]) / (mixture + mixtures.floor)
+
+        return np.nan_to_num(mixtures.log_ratio(mixture, self.genes)), reach
+
+
+@dataclass(frozen=True, eq=False)
+class ExpressionModel:
+    """For some genes: each type's log expression as a linear function of the factors."""
+
+    genes: Ints
+    factors: Factors
+    #: Genes x types x terms.
+    coefficients: Floats
+    #: Each gene's variance between samples beyond the factors and counting.
+    variance: Floats
+
+    @classmethod
+    @serial_blas()
+    def learn(cls, mixtures: Mixtures, profiles: Floats, genes: Ints) -> ExpressionModel:
+        """``profiles`` is types x all genes, NaN where unknown."""
+        factors = Factors.learn(mixtures, profiles)
+        design = factors.design(mixtures)
+        blocks = row_blocks(len(genes), max(len(design), len(profiles) * design.shape[1]) * len(profiles) * 4)
+        fit = partial(_fit_genes, mixtures, profiles, factors, design)
+        fits = thread_map(fit, [genes[block] for block in blocks], "Fitting genes")
+        coefficients, variance = zip(*fits, strict=True)
+        return cls(genes, factors, np.concatenate(coefficients), np.concatenate(variance))
+
+    def predict(self, mixtures: Mixtures) -> Floats:
+        """Samples x types x genes."""
+        levels = np.exp(np.tensordot(self.factors.design(mixtures), self.coefficients.T, axes=1))
+        parts = levels * mixtures.shares[:, :, None]
+        mixture = parts.sum(axis=1)
+        parts /= mixture[:, None]
+        # What is left, less its counting noise, is taken as half common and half each type's own.
+        left = np.nan_to_num(mixtures.log_ratio(mixture, self.genes))
+        left *= self.variance / (self.variance + mixtures.counting_variance(mixture))
+        return levels * np.exp((1 + parts) * (left / (1 + (parts**2).sum(axis=1)))[:, None])
+
+
+def _prior_precision(common: Floats, is_unknown: Bools, factors: Factors, n_types: int) -> Floats:
+    """Genes x terms x types x types, given each gene's coefficients if all types respond alike."""
+    # A gene that responds strongly on the whole may well respond differently in each type.
+    own_sd = np.repeat(_LEAST_SD + 0.25 * np.abs(common)[:, :, None], n_types, axis=2)
+    own_sd[:, 0] = np.where(is_unknown, _COMMON_SD, _PROFILE_SD)[:, None]
+    common_sd = np.full(common.shape[1], _COMMON_SD)
+    for term, factor in enumerate(factors.factors, start=1):
+        if factor.cell_type is not None:
+            own_sd[:, term] = common_sd[term] = _LEAST_SD
+            own_sd[:, term, factor.cell_type] = _COMMON_SD
+    return np.linalg.inv(own_sd[..., None] ** 2 * np.eye(n_types) + common_sd[:, None, None] ** 2)
+
+
+def _fit_genes(
+    mixtures: Mixtures, profiles: Floats, factors: Factors, design: Floats, genes: Ints
+) -> tuple[Floats, Floats]:
+    """Gauss-Newton on the log scale, from the fit in which all types respond alike."""
+    (n_samples, n_terms), n_types = design.shape, len(profiles)
+    prior = np.nan_to_num(profiles[:, genes])
+    is_unknown = prior.max(axis=0) == 0
+    level = np.nan_to_num(mixtures.values[:, genes]).mean(axis=0)
+    prior[:, is_unknown] = level[is_unknown]
+    # What the profiles leave unexplained may come from any type.
+    excess = np.maximum(level - mixtures.shares.mean(axis=0) @ prior, 0)
+    prior += _PROFILE_FLOOR * (excess + 0.1 * level + mixtures.floor)
+
+    mixture = mixtures.shares @ prior
+    residual = mixtures.log_ratio(mixture, genes)
+    seen, residual = ~np.isnan(residual), np.nan_to_num(residual)
+    common = np.linalg.lstsq(design, residual)[0]
+    counting = mixtures.counting_variance(mixture * np.exp(design @ common))
+    scatter = ((residual - design @ common) ** 2).sum(axis=0) / max(1, n_samples - n_terms)
+    variance = np.maximum(scatter - counting.mean(axis=0), _LEAST_SD**2)
+    weight = np.sqrt(seen / (variance + counting)).T
+
+    by_term = _prior_precision(common.T, is_unknown, factors, n_types)
+    precision = np.einsum("gtkl,ts->gktls", by_term, np.eye(n_terms)).reshape(len(genes), n_types * n_terms, -1)
+
+    change = np.repeat(common.T[:, None, :], n_types, axis=1)
+    for _ in range(_STEPS):
+        parts = np.exp(change @ design.T) * prior.T[:, :, None] * mixtures.shares.T
+        mixture = parts.sum(axis=1).T
+        parts *= (weight / (mixture + mixtures.floor + mixtures.read_value).T)[:, None]
+        jacobian = (parts[:, :, None, :] * design.T).reshape(len(genes), -1, n_samples)
+        misfit = weight * np.nan_to_num(mixtures.log_ratio(mixture, genes)).T
+        pull = jacobian @ misfit[:, :, None] - precision @ change.reshape(len(genes), -1, 1)
+        step = np.linalg.solve(jacobian @ jacobian.transpose(0, 2, 1) + precision, pull)
+        change += (step / np.maximum(1, np.abs(step).max(axis=1, keepdims=True))).reshape(change.shape)
+    change[:, :, 0] += np.log(prior.T)
+    return change, variance

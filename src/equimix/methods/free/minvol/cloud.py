@@ -1,0 +1,232 @@
+"""The cloud of genes: each gene over its mean, in the few dimensions that mixing spans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...._utils.matrix import row_blocks
+from ...._utils.messages import InputError
+from ...._utils.types import Floats, Ints, Modality
+
+_FAINTEST_SHARE = 0.2
+_MOST_PROBES = 10_000
+# Nearer to 0 or 1 than this, a probe's mean is mostly the array's background.
+_LEAST_BETA = 0.02
+# Relative variances below this are rounding, not noise.
+_LEAST_VARIANCE = 1e-8
+# With as many types as samples nothing is left to measure the noise by.
+_ASSUMED_VARIANCE = 0.05**2
+# A gene's own variance is shrunk to that of equally bright genes, which counts as this many samples.
+_TREND_WEIGHT = 4
+_ROUNDS = 3
+# Above this many samples the samples x samples matrix would make the cost quadratic.
+_MOST_SAMPLES_EXACT = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Genes:
+    """The informative genes. A methylation probe counts twice: its methylated and its unmethylated share."""
+
+    #: Samples x genes, each gene divided by its mean.
+    ratios: Floats
+    means: Floats
+    #: Their columns in the data, without the second copy of the probes.
+    columns: Ints
+    modality: Modality
+
+    @property
+    def n_independent(self) -> int:
+        return len(self.columns)
+
+    def ratios_of(self, profiles: Floats) -> Floats:
+        """Profiles over all columns of the data, put on the scale of ``ratios``; genes x types."""
+        values = profiles[self.columns]
+        if self.modality == "methylation":
+            values = np.vstack([values, 1 - values])
+        return values / self.means[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    """``ratios`` is about ``axes @ positions.T``."""
+
+    #: Samples x dimensions, orthonormal once multiplied by ``sample_weights``.
+    axes: Floats
+    positions: Floats
+    #: Each gene's noise variance, and that of genes as bright as it.
+    variances: Floats
+    trend: Floats
+    #: One over each sample's relative noise.
+    sample_weights: Floats
+    #: Falling variances of the leading components, more of them than dimensions where the samples allow.
+    spectrum: Floats
+    #: The mean variance of the components left out.
+    noise: float
+
+    @property
+    def size(self) -> int:
+        return self.axes.shape[1]
+
+
+def informative_genes(x: Floats, modality: Modality) -> Genes:
+    """Drop the genes that are too faint, or the probes that are too steady, to say anything."""
+    genes = _probes(x) if modality == "methylation" else _expressed(x)
+    if genes.n_independent == 0:
+        raise InputError("No gene is measured in half of the samples. Remove the samples that are nearly empty.")
+    return genes
+
+
+def _expressed(x: Floats) -> Genes:
+    totals = x.sum(axis=1)
+    means = (1 / totals) @ x / len(x)
+    usable = 2 * np.count_nonzero(x, axis=0) >= len(x)
+    # A small panel has been chosen already, and has no genes to spare.
+    if usable.sum() > 500:
+        usable &= means >= np.quantile(means[usable], _FAINTEST_SHARE) * (1 - 1e-9)
+    columns = np.flatnonzero(usable)
+    ratios = x.take(columns, axis=1)
+    ratios /= totals[:, None]
+    ratios /= means[columns]
+    return Genes(ratios, means[columns], columns, "expression")
+
+
+def _probes(x: Floats) -> Genes:
+    spread = np.empty(x.shape[1])
+    for block in row_blocks(x.shape[1], len(x)):
+        seen = ~np.isnan(x[:, block])
+        counts = np.maximum(seen.sum(axis=0), 1)
+        values = np.where(seen, x[:, block], 0)
+        means = values.sum(axis=0) / counts
+        usable = (2 * counts >= len(x)) & (np.abs(means - 0.5) < 0.5 - _LEAST_BETA)
+        spread[block] = np.where(usable, (values**2).sum(axis=0) / counts - means**2, -1)
+    least = np.sort(spread)[-min(_MOST_PROBES, len(spread))]
+    columns = np.flatnonzero((spread >= least) & (spread > -1))
+    betas = _fill_gaps(x.take(columns, axis=1))
+    ratios = np.hstack([betas, 1 - betas])
+    means = ratios.mean(axis=0)
+    ratios /= means
+    return Genes(ratios, means, columns, "methylation")
+
+
+def _fill_gaps(betas: Floats) -> Floats:
+    """Predict each missing value from the probe's values in other samples, by ridge regression on leading axes."""
+    gaps = np.isnan(betas)
+    if not gaps.any():
+        return betas
+    means = np.nanmean(betas, axis=0)
+    centred, size = np.where(gaps, 0, betas - means), min(20, max(1, len(betas) // 2))
+    axes = None
+    for _ in range(20):
+        spectrum, axes = _leading(centred, np.ones(len(betas)), np.ones(len(means)), size + 1, axes)
+        # Weak axes are shrunk away, so that noise is not copied into the gaps.
+        trust = 1 - spectrum[-1] / np.maximum(spectrum, np.finfo(float).tiny)
+        centred[gaps] = ((axes * trust) @ (axes.T @ centred))[gaps]
+        shift = centred.mean(axis=0)
+        centred -= shift
+        means += shift
+    return np.where(gaps, np.clip(centred + means, 0, 1), betas)
+
+
+def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
+    """Principal components, weighted in turn by the noise that they leave in each gene and in each sample.
+
+    Without the samples' weights, a shallow library gets a component of its own before a weak cell type does.
+    """
+    ratios = genes.ratios
+    n_samples, n_genes = ratios.shape
+    freedom = n_samples - size
+    # Edges are lowered a hair, so that rounding cannot move a gene that lies on one.
+    edges = np.quantile(genes.means, np.linspace(0, 1, min(20, n_genes // 50 + 1), endpoint=False)) * (1 - 1e-9)
+    codes = np.searchsorted(edges, genes.means)
+    bins = [np.flatnonzero(codes == code) for code in np.flatnonzero(np.bincount(codes))]
+    (weights, variances), block = _first_weights(ratios), None
+    for round_ in range(_ROUNDS + 1):
+        spectrum, block = _leading(ratios, weights, 1 / variances, max(size + 1, n_components), block)
+        axes = block[:, :size]
+        positions = ratios.T @ (axes * weights[:, None])
+        left_in_samples = weights**2 * np.einsum("ng,ng,g->n", ratios, ratios, 1 / variances)
+        left_in_samples = np.maximum(left_in_samples - axes**2 @ spectrum[:size], 0) / n_genes
+        if freedom == 0:
+            variances = trend = np.full(n_genes, _ASSUMED_VARIANCE)
+            break
+        left = np.einsum("ng,ng,n->g", ratios, ratios, weights**2) - (positions**2).sum(axis=1)
+        own = np.maximum(left / freedom, _LEAST_VARIANCE)
+        trend = np.empty(n_genes)
+        for members in bins:
+            trend[members] = np.partition(own[members], len(members) // 2)[len(members) // 2]
+        trend /= (1 - 2 / (9 * freedom)) ** 3  # the median of a chi-squared
+        variances = (freedom * own + _TREND_WEIGHT * trend) / (freedom + _TREND_WEIGHT)
+        if round_ < _ROUNDS:
+            # The tenths keep a sample that the fit passes through from earning an ever greater weight.
+            typical = left_in_samples.sum() / freedom + 1e-3
+            weights = weights * np.sqrt((1.1 - (axes**2).sum(axis=1)) / (0.1 + left_in_samples / typical))
+            weights /= np.sqrt(np.mean(weights**2))
+    # Weighted by its own variance, a gene leaves about 1 in a component of noise; far less means there is none.
+    noise = max(left_in_samples.sum() / max(freedom, 1), 0.5)
+    return Subspace(axes / weights[:, None], positions, variances, trend, weights, spectrum / n_genes, noise)
+
+
+def _first_weights(ratios: Floats) -> tuple[Floats, Floats]:
+    """Sample weights and gene variances to start from.
+
+    A failed sample must start low: once it has a component of its own, it leaves no residual to give it away.
+    """
+    n_samples = len(ratios)
+    precisions = 1 / (np.einsum("ng,ng->g", ratios, ratios) / n_samples - 1 + 1e-3)
+    deviations = np.einsum("ng,ng,g->n", ratios, ratios, precisions) - 2 * ratios @ precisions + precisions.sum()
+    deviations = np.maximum(deviations, 0) + 1e-3
+    squares = np.minimum(1, 2 * np.median(deviations) / deviations) ** 2
+    squares /= squares.mean()
+    variances = np.einsum("ng,ng,n->g", ratios, ratios, squares) / n_samples - (squares @ ratios / n_samples) ** 2
+    return np.sqrt(squares), variances + 1e-3
+
+
+def _leading(
+    values: Floats, row_weights: Floats, column_precisions: Floats, size: int, start: Floats | None
+) -> tuple[Floats, Floats]:
+    """The largest eigenvalues of the rows' weighted cross-product, and their vectors."""
+    if len(values) <= max(_MOST_SAMPLES_EXACT, 2 * size):
+        gram = (values * column_precisions) @ values.T * np.outer(row_weights, row_weights)
+        spectrum, vectors = np.linalg.eigh(gram)
+        return np.maximum(spectrum[::-1][:size], 0), vectors[:, ::-1][:, :size]
+
+    def multiply(block: Floats) -> Floats:
+        return (((block.T * row_weights) @ values * column_precisions) @ values.T * row_weights).T
+
+    # The start is made of the columns themselves, so that it does not depend on the order of rows or columns.
+    phases = np.outer(np.log(column_precisions) + values.max(axis=0), 1 + np.arange(2 * size))
+    block = values @ np.cos(10 * phases)
+    if start is not None:
+        block[:, :size] = start
+    for _ in range(4 if start is None else 2):
+        basis = np.linalg.qr(block)[0]
+        block = multiply(basis)
+    spectrum, rotation = np.linalg.eigh(basis.T @ block)
+    return np.maximum(spectrum[::-1][:size], 0), basis @ rotation[:, ::-1][:, :size]
+
+
+def locate(genes: Genes, subspace: Subspace, chosen: Ints) -> tuple[Floats, Floats]:
+    """The chosen genes' positions, scaled to a mean ratio of 1, and each one's covariance.
+
+    Expression noise grows with the value, so the samples in which a marker is low place it best.
+    """
+    axes, positions = subspace.axes, subspace.positions[chosen]
+    n_samples, size = axes.shape
+    variances = subspace.variances[chosen]
+    covariances = np.broadcast_to(np.eye(size), (len(chosen), size, size))
+    if genes.modality == "expression" and n_samples > size:
+        ratios, trend = genes.ratios[:, chosen].T, subspace.trend[chosen]
+        products = (axes[:, :, None] * axes[:, None, :]).reshape(n_samples, -1)
+        # What a gene has beyond the noise of the quietest genes is taken as counting noise.
+        counting = (1 - subspace.trend.min() / trend)[:, None]
+        for _ in range(2):
+            fitted = np.maximum(positions @ axes.T, 0)
+            weights = subspace.sample_weights**2 / (counting * fitted + (1 - counting) * fitted**2 + 0.05)
+            covariances = np.linalg.inv((weights @ products).reshape(-1, size, size))
+            positions = np.einsum("gij,gj->gi", covariances, (weights * ratios) @ axes)
+        left = (weights * (ratios - positions @ axes.T) ** 2).sum(axis=1)
+        variances = (left + _TREND_WEIGHT * trend) / (n_samples - size + _TREND_WEIGHT)
+    level = np.maximum(positions @ axes.mean(axis=0), 0.1)
+    return positions / level[:, None], covariances * (variances / level**2)[:, None, None]

@@ -1,0 +1,123 @@
+"""Fit a simplex to noisy points. It is held as ``facets``: a point's barycentric coordinates are ``facets @ point``."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.optimize import minimize
+from scipy.special import ndtr
+
+from ...._utils.parallel import serial_blas
+from ...._utils.types import Floats, Ints
+
+_GENES_PER_CORNER = 150
+# The pull towards a small volume, as a share of the genes at one corner.
+_PRESSURE = 0.1
+# Further out than this many standard deviations, a gene is an outlier and pulls no harder.
+_OUTLIER = 3.0
+# Least noise in barycentric units: first wide, to smooth away local optima, then narrow.
+_BLURS = (0.03, 0.005)
+# The optimiser's unit step, in barycentric units.
+_STEP = 0.02
+# How far below zero noise takes a type's share, relative to its mean share.
+_AMOUNT_NOISE = 0.03
+# How many genes one sample outweighs: its amounts average over thousands of them.
+_SAMPLE_WEIGHT = 10
+
+
+def outermost(points: Floats, spread: Floats) -> Floats:
+    """The simplex on the outermost points, by successive projection, with two standard deviations discounted."""
+    left, corners = points.copy(), []
+    for _ in range(points.shape[1]):
+        lengths = np.linalg.norm(left, axis=1)
+        # A point inside the span of the corners so far is no candidate, however little noise it has.
+        corner = np.argmax(np.where(lengths > 0.05 * lengths.max(), lengths - 2 * spread, -np.inf))
+        direction = left[corner] / lengths[corner]
+        left -= np.outer(left @ direction, direction)
+        corners.append(corner)
+    return np.linalg.inv(points[corners].T)
+
+
+def near_corners(points: Floats, spread: Floats, facets: Floats) -> Ints:
+    """For each corner, the points that lean to it most surely, so that a type with few markers keeps its say."""
+    coordinates = points @ facets.T
+    lean = (coordinates - np.median(coordinates, axis=0)) / np.hypot(spread, 0.01)[:, None]
+    count = min(_GENES_PER_CORNER, max(1, len(points) // len(facets)))
+    # Points that tie but for rounding go in together, whatever their order.
+    least = np.partition(lean, -count, axis=0)[-count] - 1e-7
+    return np.flatnonzero((lean >= least).any(axis=1))
+
+
+def facet_noise(facets: Floats, covariances: Floats) -> Floats:
+    """Points x facets: the standard deviation of each barycentric coordinate."""
+    products = (facets[:, :, None] * facets[:, None, :]).reshape(len(facets), -1)
+    return np.sqrt(covariances.reshape(len(covariances), -1) @ products.T)
+
+
+@serial_blas()
+def tighten(
+    points: Floats, covariances: Floats, facets: Floats, *, axes: Floats, absent: float, n_fixed: int = 0
+) -> Floats:
+    """Lay the facets through the points that lie on them, and otherwise close around the points.
+
+    The simplex cannot close so far that a sample's amounts, ``axes @ inv(facets)``, turn negative.
+    ``absent`` is how many points lie on a facet for each one that lies within a standard deviation inside it.
+    The first ``n_fixed`` facets keep their place.
+    """
+    size = len(facets)
+    # Moves that keep the coordinates summing to 1.
+    rules = np.tile(np.eye(size), size)
+    fixed = [row * size + column for row in range(n_fixed) for column in range(size) if row != column]
+    moves = _STEP * null_space(np.vstack([rules, np.eye(size * size)[fixed]]))
+    if moves.size == 0:
+        return facets
+    for blur, tolerance in zip(_BLURS, (1e-5, 1e-10), strict=True):
+        noise = facets @ covariances @ facets.T + blur**2 * (np.eye(size) - 1 / size)
+        best = minimize(
+            _loss,
+            np.zeros(moves.shape[1]),
+            args=(moves, points @ facets.T, noise, axes @ np.linalg.inv(facets), absent),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": 300, "ftol": tolerance, "gtol": 1e-8, "maxcor": 30},
+        )
+        facets = (np.eye(size) + (moves @ best.x).reshape(size, size)) @ facets
+    return facets
+
+
+def _loss(
+    step: Floats, moves: Floats, coordinates: Floats, noise: Floats, amounts: Floats, absent: float
+) -> tuple[float, Floats]:
+    n_points, size = coordinates.shape
+    change = np.eye(size) + (moves @ step).reshape(size, size)
+    inverse = np.linalg.inv(change)
+    spread = facet_noise(change, noise)
+    depth = coordinates @ change.T / spread
+    # The density across a facet: a step for the points inside and a spike for those on it, both blurred by noise.
+    near = np.clip(depth, -_OUTLIER, 8)
+    bell = np.exp(-0.5 * near**2) / np.sqrt(2 * np.pi)
+    density = ndtr(near) + absent * bell
+    slope = bell * (absent * near - 1) / density
+    pressure = _PRESSURE * n_points / size
+    loss = (slope * (depth - near) - np.log(density)).sum() - pressure * np.linalg.slogdet(change)[1]
+    slope /= spread
+    widening = ((slope * depth / spread).T @ noise.reshape(n_points, -1)).reshape(size, size, size)
+    gradient = slope.T @ coordinates - np.einsum("kij,kj->ki", widening, change) - pressure * inverse.T
+    amounts = amounts @ inverse
+    deficit = np.minimum(amounts, 0) / _AMOUNT_NOISE
+    softened = np.sqrt(1 + deficit**2)
+    loss += _SAMPLE_WEIGHT * (softened - 1).sum()
+    gradient -= _SAMPLE_WEIGHT * amounts.T @ (deficit / softened / _AMOUNT_NOISE) @ inverse.T
+    return loss / n_points, gradient.ravel() @ moves / n_points
+
+
+def corner_doubt(points: Floats, covariances: Floats, facets: Floats, least: float) -> Floats:
+    """Facets x corners: how far each facet may be misplaced at each corner.
+
+    Averaging does not remove this error, for it comes from not knowing whether the purest points are pure. It is
+    put at a share of their noise and of their distance from the facet.
+    """
+    coordinates = points @ facets.T
+    purest = np.argsort(-coordinates, axis=0)[:10]
+    doubt = (coordinates**2 + facet_noise(facets, covariances) ** 2)[purest].mean(axis=0).T
+    return np.hypot(0.2 * np.sqrt(doubt), least) * (1 - np.eye(len(facets)))

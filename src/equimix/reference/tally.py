@@ -1,0 +1,205 @@
+"""One pass over a matrix of cells, wherever it is stored: sums by group, totals by cell, and a few cells kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._utils.matrix import require_memory, row_blocks
+from .._utils.messages import InputError
+from .._utils.parallel import kernel, n_threads, thread_map
+from .._utils.types import Floats, Ints, Matrix
+
+_BLOCK_ENTRIES = 2**21
+# Sums that the processor's cache holds. Where neighbouring cells need more, blocks grow to hold several of each group.
+_CACHED_SUMS, _SCATTERED_GROWTH = 2**22, 4
+_DENSE_BLOCK_ENTRIES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """What one pass finds. Cells in no group are not read, and have totals of 0."""
+
+    #: Groups x genes.
+    sums: Floats
+    #: Each cell's total count and number of genes detected.
+    totals: Floats
+    detected: Ints
+    #: The cells that were asked for, as float32 CSR.
+    kept: Any
+
+
+def tally(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
+    """Sum the rows that share a code (negative: none), and copy the rows ``keep``, which are in rising order."""
+    n_cells, n_genes = matrix.shape
+    require_memory(8 * n_groups * n_genes, f"Summing {n_groups:,} groups of cells", "Use fewer, larger groups.")
+    codes = codes.astype(np.intp, copy=False)
+    if hasattr(matrix, "dask"):
+        found = _tally_on_dask(matrix, codes, n_groups, keep)
+    else:
+        found = _tally_here(matrix, codes, n_groups, keep)
+    if (bad := np.flatnonzero(~np.isfinite(found.totals))).size:
+        raise InputError(
+            f"{len(bad):,} of the {n_cells:,} cells have negative, missing or infinite values; the first is row "
+            f"{bad[0]:,}. Give the raw counts, before scaling or batch correction, with `layer=`."
+        )
+    return found
+
+
+def _tally_here(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
+    n_cells, n_genes = matrix.shape
+    sums, totals, detected = np.zeros((n_groups, n_genes)), np.zeros(n_cells), np.zeros(n_cells, dtype=np.int64)
+    kept = []
+    is_scattered = len(np.unique(codes[:5000])) * n_genes > _CACHED_SUMS
+    for rows, first_gene, block in csr_blocks(matrix, _SCATTERED_GROWTH if is_scattered else 1):
+        _add_block(block, codes[rows], first_gene, sums, totals[rows], detected[rows])
+        wanted = keep[slice(*np.searchsorted(keep, [rows.start, rows.stop]))] - rows.start
+        kept.append(_copy_rows(block, wanted))
+    stack = sparse.hstack if _is_by_column(matrix) else sparse.vstack
+    return Tally(sums, totals, detected, kept[0] if len(kept) == 1 else stack(kept, format="csr"))
+
+
+def _is_by_column(matrix: Matrix) -> bool:
+    return getattr(matrix, "format", None) == "csc"
+
+
+def csr_blocks(matrix: Matrix, growth: int = 1) -> Iterator[tuple[slice, int, Any]]:
+    """CSR pieces with their rows and first gene. The next piece is read while this one is summed."""
+    n_cells, n_genes = matrix.shape
+    every_cell = slice(0, n_cells)
+    if sparse.issparse(matrix) and not _is_by_column(matrix):
+        return iter([(every_cell, 0, matrix.tocsr())])
+    if hasattr(matrix, "dask"):
+        return _dask_blocks(matrix)
+    if not hasattr(matrix, "format"):
+        runs = row_blocks(n_cells, n_genes, _DENSE_BLOCK_ENTRIES)
+        return thread_map(lambda rows: (rows, 0, _dense_as_csr(matrix[rows])), runs, "Reading cells")
+    starts = matrix.indptr if sparse.issparse(matrix) else matrix.group["indptr"][:]
+    cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], growth * _BLOCK_ENTRIES)), len(starts) - 1])
+    runs = [slice(int(start), int(stop)) for start, stop in pairwise(cuts)]
+    if _is_by_column(matrix):
+        return thread_map(lambda genes: (every_cell, genes.start, matrix[:, genes].tocsr()), runs, "Reading cells")
+    data, genes = matrix.group["data"], matrix.group["indices"]
+
+    def read(rows: slice) -> tuple[slice, int, Any]:
+        # Slicing the matrix itself would cost half as much again.
+        own = starts[rows.start : rows.stop + 1]
+        first, last = int(own[0]), int(own[-1])
+        parts = computable(data[first:last]), genes[first:last], (own - first).astype(np.int32)
+        return rows, 0, sparse.csr_array(parts, shape=(len(own) - 1, n_genes))
+
+    return thread_map(read, runs, "Reading cells")
+
+
+def _dask_blocks(matrix: Any) -> Iterator[tuple[slice, int, Any]]:
+    bounds = np.cumsum([0, *matrix.chunks[0]]).tolist()
+    for start, stop in pairwise(bounds):
+        for rows, first_gene, block in csr_blocks(matrix[start:stop].compute()):
+            yield slice(start + rows.start, start + rows.stop), first_gene, block
+
+
+def _dense_as_csr(values: Any) -> sparse.csr_array:
+    """With its zeros stored, which is several times faster than finding them."""
+    values = computable(np.asarray(values))
+    n_rows, n_genes = values.shape
+    genes = np.tile(np.arange(n_genes, dtype=np.int32), n_rows)
+    starts = np.arange(n_rows + 1, dtype=np.int32 if values.size < 2**31 else np.int64) * n_genes
+    return sparse.csr_array((values.ravel(), genes, starts), shape=values.shape)
+
+
+def computable(values: Any) -> Any:
+    """In a type that SciPy and numba take: not half precision, booleans or a foreign byte order."""
+    usual = values.dtype.isnative and (values.dtype.kind in "iu" or values.dtype in (np.float32, np.float64))
+    return values if usual else values.astype(np.float64)
+
+
+def _copy_rows(block: Any, rows: Ints) -> sparse.csr_array:
+    part = block.copy() if len(rows) == block.shape[0] else block[rows]
+    part = sparse.csr_array((part.data.astype(np.float32, copy=False), part.indices, part.indptr), shape=part.shape)
+    if not part.data.all():
+        part.eliminate_zeros()
+    return part
+
+
+def _add_block(block: Any, codes: Ints, first_gene: int, sums: Floats, totals: Floats, detected: Ints) -> None:
+    rows = np.flatnonzero(codes >= 0)
+    if not len(rows):
+        return
+    rows = rows[np.argsort(codes[rows].astype(np.min_scalar_type(len(sums))), kind="stable")]
+    # Threads get whole groups, so that no two write to one row and the result does not depend on their number.
+    n_parts = n_threads() if block.nnz > 2 * _BLOCK_ENTRIES else 1
+    in_order = codes[rows]
+    parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
+    genes = block.indices.view(f"u{block.indices.itemsize}")
+    starts = block.indptr.astype(np.uint64)
+    add = partial(_add_rows, computable(block.data), genes, starts, codes, first_gene, sums, totals, detected)
+    if not all(list(thread_map(add, parts))):
+        raise InputError("The sparse matrix of the cells is damaged: it has entries beyond its last gene.")
+
+
+@kernel(fastmath={"reassoc"})
+def _add_rows(
+    values: Floats,
+    genes: Ints,
+    starts: Ints,
+    codes: Ints,
+    first_gene: int,
+    sums: Floats,
+    totals: Floats,
+    detected: Ints,
+    rows: Ints,
+) -> bool:
+    """Add these CSR rows to their groups. A negative value makes its cell's total NaN."""
+    for row in rows:
+        target = sums[codes[row], first_gene:]
+        own_values, own_genes = values[starts[row] : starts[row + 1]], genes[starts[row] : starts[row + 1]]
+        total, positive, negative, last = 0.0, 0, 0, np.uint64(0)
+        # Two loops: the first is vectorised, and the second is short enough to overlap many cache misses.
+        for entry in range(len(own_values)):
+            total += own_values[entry]
+            positive += own_values[entry] > 0
+            negative += own_values[entry] < 0
+            last = max(last, np.uint64(own_genes[entry]))
+        if last >= np.uint64(len(target)):
+            return False
+        for entry in range(len(own_values)):
+            target[own_genes[entry]] += own_values[entry]
+        totals[row] += np.nan if negative else total
+        detected[row] += positive
+    return True
+
+
+def _tally_on_dask(matrix: Any, codes: Ints, n_groups: int, keep: Ints) -> Tally:
+    """Each chunk is summed where it lives, and only sparse partial sums travel."""
+    from dask import delayed
+
+    chunks = matrix.rechunk({1: -1}).to_delayed().ravel()
+    bounds = np.cumsum([0, *matrix.chunks[0]])
+    parts = [
+        delayed(_tally_chunk)(chunk, codes[start:stop], n_groups, keep[(keep >= start) & (keep < stop)] - start)
+        for chunk, start, stop in zip(chunks, bounds[:-1], bounds[1:], strict=True)
+        if stop > start
+    ]
+    while len(parts) > 1:
+        parts = [delayed(_join)(*parts[start : start + 4]) for start in range(0, len(parts), 4)]
+    sums, *by_cell = parts[0].compute()
+    return Tally(sums.toarray(), *by_cell)
+
+
+def _tally_chunk(chunk: Matrix, codes: Ints, n_groups: int, keep: Ints) -> tuple[Any, ...]:
+    present = np.unique(codes[codes >= 0])
+    found = _tally_here(chunk, np.where(codes >= 0, np.searchsorted(present, codes), -1), len(present), keep)
+    entries = sparse.coo_array(found.sums)
+    sums = sparse.csr_array((entries.data, (present[entries.row], entries.col)), shape=(n_groups, chunk.shape[1]))
+    return sums, found.totals, found.detected, found.kept
+
+
+def _join(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    sums, totals, detected, kept = zip(*parts, strict=True)
+    return sum(sums[1:], sums[0]), np.concatenate(totals), np.concatenate(detected), sparse.vstack(kept, format="csr")
