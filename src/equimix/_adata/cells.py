@@ -151,14 +151,14 @@ def read_labels(cells: AnnData, column: str) -> pd.Categorical:
     """A column as text labels, in its own order of categories. Blank labels are missing; unused ones are left out."""
     given = pd.Categorical(read_column(cells, column))
     used = np.bincount(given.codes.astype(np.intp) + 1, minlength=len(given.categories) + 1)[1:] > 0
-    names = [_as_label(name) if is_used else None for name, is_used in zip(given.categories, used, strict=True)]
+    names = [as_label(name) if is_used else None for name, is_used in zip(given.categories, used, strict=True)]
     codes, labels = pd.factorize(np.array([*names, None], dtype=object))
     if not len(labels):
         raise InputError(f"The column {column!r} is empty: no cell has a label in it.")
     return pd.Categorical.from_codes(codes[given.codes], pd.Index(labels), validate=False)
 
 
-def _as_label(value: object) -> str | None:
+def as_label(value: object) -> str | None:
     """A gap in a column of numbers makes them floats, but donor 1 is still '1'."""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     return None if text in _NO_LABEL else text
@@ -210,5 +210,5 @@ def type_colors(cells: AnnData, column: str) -> dict[str, str]:
     colors, labels = cells.uns.get(f"{column}_colors", ()), read_column(cells, column)
     if not isinstance(labels.dtype, pd.CategoricalDtype) or len(colors) != len(labels.cat.categories):
         return {}
-    names = map(_as_label, labels.cat.categories)
+    names = map(as_label, labels.cat.categories)
     return {name: str(color) for name, color in zip(names, colors, strict=True) if name and isinstance(color, str)}

@@ -1,15 +1,16 @@
-"""The one writer and reader of results, and the names and values that survive h5ad and zarr."""
+"""The one writer and reader of results."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .._utils.messages import InputError, listing, require_choice
+from .._utils.storable import storable, storable_name, storable_table
 from .._utils.types import Floats, Unit
 from .._utils.version import __version__
 from .check import require_anndata
@@ -20,11 +21,12 @@ if TYPE_CHECKING:
 FORMAT = 1
 TRUTH_KEYS = ("truth", "truth_rna")
 _BOUNDS = ("lower", "upper")
-# Every column that a result may own, as `f"{key}_{name}"`; a rerun removes them all.
-_OBS_NAMES = ("scale", "fit", "unexplained", "flagged", "pvalue")
-_VAR_NAMES = ("ceg", "ceg_score", "misfit")
-_HEADER = ("format", "version", "function", "unit", "cell_types", "colors", "params")
-_RESERVED = ("", ".", "..", "_index", "zarr.json", ".zarray", ".zattrs", ".zgroup")
+#: The columns that each function always writes, as ``f"{key}_{name}"``. A method may add to them.
+_COLUMNS = {
+    "iecp": {"obs": ("scale", "fit", "unexplained"), "var": ("ceg", "ceg_score")},
+    "deconvolve": {"obs": ("fit", "unexplained", "flagged"), "var": ("misfit",)},
+}
+_HEADER = ("format", "version", "function", "unit", "cell_types", "colors", "params", "columns")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,28 +48,69 @@ class Result:
     details: Mapping[str, Any] = field(default_factory=dict)
 
 
-def check_target(adata: AnnData, key: str, *, copy: bool) -> None:
-    """Refuse, before any fitting, a place that a result cannot take without loss."""
+def check_target(adata: AnnData, key: str, function: str, *, copy: bool) -> None:
+    """Refuse, before any fitting, a place that a result of this function cannot take without loss."""
     require_anndata(adata)
     if not isinstance(key, str) or storable_name(key) != key or key.endswith(tuple(f"_{end}" for end in _BOUNDS)):
         raise InputError(
             f"`key_added` must be plain text, without a slash or the ending _lower or _upper, not {key!r}."
         )
-    foreign_uns = key in adata.uns and not _is_result(adata.uns[key])
-    foreign_obsm = key in adata.obsm and not isinstance(adata.obsm[key], pd.DataFrame)
-    if key in TRUTH_KEYS or foreign_uns or foreign_obsm:
-        raise InputError(f"The key {key!r} is for other data than a result, which would be lost. Choose a `key_added`.")
+    if key in TRUTH_KEYS:
+        raise InputError(f"The key {key!r} is for true proportions. Choose another `key_added`.")
+    _refuse_occupied(adata, key, _COLUMNS[function])
     if adata.isbacked and adata.is_view and not copy:
         raise InputError("A slice of a backed AnnData cannot hold a result. Pass `copy=True`, or `adata.to_memory()`.")
 
 
+def _places(key: str, columns: Mapping[str, Iterable[str]]) -> list[tuple[str, str]]:
+    """The attribute and name of every field that a result with these columns takes."""
+    tables = [("obsm", key), *(("obsm", f"{key}_{end}") for end in _BOUNDS), ("varm", key), ("uns", key)]
+    return tables + [(axis, f"{key}_{name}") for axis, names in columns.items() for name in names]
+
+
+def _own_columns(adata: AnnData, key: str) -> dict[str, list[str]] | None:
+    """The names of the ``obs`` and ``var`` columns of the result under this key; ``None`` if there is no result."""
+    entry: Any = adata.uns.get(key)
+    if _is_result(entry) and "columns" in entry:
+        return {axis: [str(name) for name in names] for axis, names in entry["columns"].items()}
+    if _is_result(entry):  # 0.1.0 kept no list
+        function, has_pvalue = entry["function"], entry.get("params", {}).get("method") == "nusvr"
+    elif key not in adata.uns and {f"{key}_fit", f"{key}_unexplained"} <= {*adata.obs}:  # `concat` drops `uns`
+        function, has_pvalue = "deconvolve" if f"{key}_flagged" in adata.obs else "iecp", True
+    else:
+        return None
+    columns = _COLUMNS[function]
+    return {"obs": [*columns["obs"], *["pvalue"] * has_pvalue], "var": [*columns["var"]]}
+
+
+def _own_places(adata: AnnData, key: str) -> list[tuple[str, str]]:
+    columns = _own_columns(adata, key)
+    return [] if columns is None else _places(key, columns)
+
+
+def _refuse_occupied(adata: AnnData, key: str, columns: Mapping[str, Iterable[str]]) -> None:
+    own = _own_places(adata, key)
+    occupied = [
+        f"`{attribute}[{name!r}]`"
+        for attribute, name in _places(key, columns)
+        if name in getattr(adata, attribute) and (attribute, name) not in own
+    ]
+    if occupied:
+        raise InputError(
+            f"A result under the key {key!r} would replace other data: {', '.join(occupied)}. Choose another "
+            "`key_added`, or delete those."
+        )
+
+
 def write_result(adata: AnnData, key: str, result: Result, *, copy: bool = False) -> AnnData | None:
     """Replace every field of ``key``. Whatever can fail is done before the object is touched."""
-    check_target(adata, key, copy=copy)
+    check_target(adata, key, result.function, copy=copy)
+    columns = {"obs": list(result.obs), "var": list(result.var)}
+    _refuse_occupied(adata, key, columns)
+    if unstorable := [name for name in (*result.obs, *result.var) if storable_name(name) != name]:
+        raise InputError(f"The method's fields {listing(unstorable)} cannot be stored. Name them without a slash.")
     if not np.isfinite(result.proportions).all():
         raise InputError("The method returned proportions that are NaN or infinite; nothing was stored.")
-    if unknown := {*result.obs} - {*_OBS_NAMES} | {*result.var} - {*_VAR_NAMES}:
-        raise KeyError(f"A rerun would not remove {listing(unknown)}: list it in _store.py.")
     tables = {key: result.proportions}
     if result.bounds is not None:
         tables |= {f"{key}_{end}": values for end, values in zip(_BOUNDS, result.bounds, strict=True)}
@@ -85,24 +128,21 @@ def write_result(adata: AnnData, key: str, result: Result, *, copy: bool = False
             "cell_types": result.cell_types,
             "colors": [result.colors.get(name, "") for name in result.cell_types],
             "params": result.params,
+            "columns": columns,
         }
     )
 
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    is_rerun = key in adata.obsm
+    earlier = _own_places(adata, key)
     adata.obsm[key] = obsm[key]  # first, because it detaches a view from its parent
-    if is_rerun:
-        for end in _BOUNDS:
-            adata.obsm.pop(f"{key}_{end}", None)
-        adata.varm.pop(key, None)
-        for frame, names in ((adata.obs, _OBS_NAMES), (adata.var, _VAR_NAMES)):
-            for column in frame.columns.intersection([f"{key}_{name}" for name in names]):
-                del frame[column]
+    for attribute, name in earlier:
+        if (attribute, name) != ("obsm", key) and name in getattr(adata, attribute):
+            del getattr(adata, attribute)[name]
     adata.obsm.update(obsm)
     adata.varm.update(varm)
-    for frame, columns in ((adata.obs, obs), (adata.var, var)):
-        for name, values in columns.items():
+    for frame, added in ((adata.obs, obs), (adata.var, var)):
+        for name, values in added.items():
             frame[name] = values.to_numpy(copy=True)
     adata.uns[key] = entry
     return adata if copy else None
@@ -140,7 +180,8 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
     def values(table: pd.DataFrame, index: pd.Index) -> Floats:
         return _aligned(table, index, columns, key).to_numpy(dtype=np.float64, copy=True)
 
-    def owned(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, Any]:
+    def owned(axis: str) -> dict[str, Any]:
+        frame, names = getattr(adata, axis), (_own_columns(adata, key) or {}).get(axis, ())
         return {name: frame[f"{key}_{name}"].to_numpy(copy=True) for name in names if f"{key}_{name}" in frame}
 
     return Result(
@@ -155,8 +196,8 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
         )
         if has_bounds
         else None,
-        obs=owned(adata.obs, _OBS_NAMES),
-        var=owned(adata.var, _VAR_NAMES),
+        obs=owned("obs"),
+        var=owned("var"),
         colors=colors,
         params=dict(entry.get("params", {})),
         details={name: value for name, value in entry.items() if name not in _HEADER},
@@ -173,7 +214,7 @@ def stored_labels(adata: AnnData, key: str) -> tuple[dict[str, str], dict[str, s
 
 
 def _is_result(entry: object) -> bool:
-    return isinstance(entry, Mapping) and {"format", "unit", "cell_types"} <= entry.keys()
+    return isinstance(entry, Mapping) and {"format", "function", "cell_types"} <= entry.keys()
 
 
 def _aligned(table: pd.DataFrame, index: pd.Index, columns: pd.Index, key: str) -> pd.DataFrame:
@@ -182,62 +223,3 @@ def _aligned(table: pd.DataFrame, index: pd.Index, columns: pd.Index, key: str) 
     if not (same_rows or (table.index.is_unique and index.isin(table.index).all())) or not columns.isin(table).all():
         raise InputError(f"The fields of {key!r} no longer have the same labels as the object. Run the function again.")
     return (table if same_rows else table.loc[index])[columns]
-
-
-def storable_name(name: object) -> str:
-    """A column name or key that h5ad and zarr can write: slashes, which they take for paths, become ``|``."""
-    text = str(name).replace("/", "|").replace("\\", "|")
-    return text + "_" if text in _RESERVED else text
-
-
-def storable_names(names: Iterable[object]) -> list[str]:
-    """:func:`storable_name` of each, refusing names that are or become equal."""
-    given = pd.Index([str(name) for name in names])
-    stored = given.map(storable_name)
-    if not stored.is_unique:
-        raise InputError(
-            f"The names {listing(given[stored.duplicated(keep=False)])} are the same once stored (a slash is stored as "
-            "'|'). Rename one of them."
-        )
-    return stored.tolist()
-
-
-def storable_table(values: Floats, index: pd.Index, cell_types: Iterable[object]) -> pd.DataFrame:
-    """A table for ``obsm`` or ``varm``."""
-    return pd.DataFrame(np.array(values, dtype=np.float64), index=index.copy(), columns=storable_names(cell_types))
-
-
-def storable(value: Any) -> Any:
-    """Convert anything to what ``uns`` can write; what has no plain form becomes a description of itself."""
-    match value:
-        case None | bool() | float() | str():
-            return value
-        case np.generic():
-            return storable(value.item())
-        case int():
-            return value if abs(value) < 2**63 else str(value)
-        case Mapping():
-            return dict(zip(storable_names(value), map(storable, value.values()), strict=True))
-        case pd.Series():
-            return storable(value.to_frame("value"))
-        case pd.DataFrame():
-            index = value.index if value.index.dtype.kind in "iu" else pd.Index(map(str, value.index), dtype=object)
-            columns = {name: _storable_array(column.to_numpy()) for name, column in value.items()}
-            return pd.DataFrame(dict(zip(storable_names(columns), columns.values(), strict=True)), index=index)
-        case set() | frozenset():
-            return _storable_array(sorted(value, key=str))
-        case list() | tuple() | range() | pd.Index() | np.ndarray():
-            return _storable_array(value)
-        case np.random.Generator():
-            return "Generator"
-    if is_dataclass(value) and not isinstance(value, type) and value.__dataclass_params__.eq:  # type: ignore[attr-defined]
-        return storable({option.name: getattr(value, option.name) for option in fields(value)})
-    return str(getattr(value, "__name__", value))
-
-
-def _storable_array(values: Any) -> Any:
-    try:
-        array = np.array(values)
-    except ValueError:  # ragged
-        return {str(place): storable(item) for place, item in enumerate(values)}
-    return array if array.dtype.kind in "biuf" else array.astype(str).astype(object)

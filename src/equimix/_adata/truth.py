@@ -10,7 +10,8 @@ import pandas as pd
 
 from .._utils.messages import InputError, listing, require_choice, warn
 from .._utils.metrics import match_columns
-from .store import Result, storable_name, stored_labels
+from .._utils.storable import storable_name
+from .store import Result, stored_labels
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -46,12 +46,28 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def save_h5ad(adata: AnnData, path: Path) -> None:
     """Write an h5ad by way of memory. HDF5 crashes the process on a full disk, where this raises ``OSError``."""
+    path.write_bytes(_h5ad_image(adata))
+
+
+def require_storable(adata: AnnData) -> None:
+    """Refuse, before any work, annotations that an h5ad cannot hold."""
+    from anndata import AnnData
+
+    _h5ad_image(AnnData(obs=adata.obs, var=adata.var, uns=adata.uns))
+
+
+def _h5ad_image(adata: AnnData) -> bytes:
     import anndata
     import h5py
 
     image = io.BytesIO()
-    with h5py.File(image, "w") as file:
-        anndata.io.write_elem(file, "/", adata)
+    # Nullable strings come only from inputs that had them, so whatever read those reads this.
+    with h5py.File(image, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
+        try:
+            anndata.io.write_elem(file, "/", adata)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            cause = " ".join([str(error), *getattr(error, "__notes__", ())])
+            raise InputError(f"An h5ad cannot hold these data: {cause}. Convert or remove that entry.") from error
         if adata.raw is None:  # as `write_h5ad` leaves it; older readers fail on an empty entry
             file.pop("raw", None)
-    path.write_bytes(image.getvalue())
+    return image.getvalue()

@@ -34,18 +34,29 @@ _FORMULA = r"(?='*[=+\-@\t\r])"
 _STATISTICS = ("P-value", "Correlation", "RMSE", "Absolute score (sig.score)")
 
 
-def check_outputs(outputs: Iterable[tuple[Path | None, Sequence[str]]], inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before any work, an output with a wrong ending, or that cannot be written or would destroy an input."""
-    taken = {path.resolve() for path in inputs if path is not None}
+def check_outputs(
+    outputs: Iterable[tuple[Path | None, Sequence[str]]], inputs: Iterable[Path | None] = (), kept: Path | None = None
+) -> None:
+    """Refuse, before any work, an output with a wrong ending, or that cannot be written or would destroy an input.
+
+    ``kept`` is an input that an h5ad output holds whole, and may therefore replace.
+    """
+    read, written = [path for path in inputs if path is not None], set()
     for path, endings in outputs:
         if path is None:
             continue
         if not path.name.lower().endswith(tuple(endings)):
             raise InputError(f"Cannot write {path}: the name must end in {', '.join(endings)}.")
         target = require_writable(path)
-        if target in taken:
+        at_risk = read if kept is None or (is_h5ad(path) and kept.is_file()) else [*read, kept]
+        if target in written or (target.exists() and any(_holds(source, target) for source in at_risk)):
             raise InputError(f"Cannot write {path}: it is also an input or another output, which would be lost.")
-        taken.add(target)
+        written.add(target)
+
+
+def _holds(source: Path, file: Path) -> bool:
+    """Whether an input is this file or, as a zarr store, contains it, under whatever name or link."""
+    return any(source.samefile(place) for place in (file, *(file.parents if source.is_dir() else ())))
 
 
 def is_h5ad(path: Path) -> bool:

@@ -15,9 +15,12 @@ import numpy as np
 import pandas as pd
 
 from .. import io, pl, pp, sim, tl
-from .._adata.store import result_keys, storable_table
+from .._adata.store import result_keys
+from .._utils.atomic import require_storable
 from .._utils.messages import InputError, listing, require_choice
+from .._utils.storable import storable_table
 from ..io._anndata import is_anndata, read_anndata
+from ..io._bulk import bulk_files
 from ..io._reference import open_source
 from ..methods.base import Method, find_method
 from ..reference import Reference
@@ -80,11 +83,14 @@ def _fit(
     also_read: Sequence[Path] = (),
     **options: Any,
 ) -> None:
-    # An h5ad may be written over the h5ad that it came from, because it keeps all of it.
-    inputs = [*(path for path in bulk if not files.is_h5ad(path)), *also_read, options["samples"]]
-    files.check_outputs([*((path, H5AD + TABLES) for path in outputs), (plot, FIGURES)], inputs)
+    read = bulk_files(bulk, options["samples"])
+    kept = read.pop() if len(read) == 1 and is_anndata(read[0]) else None
+    targets = [*((path, H5AD + TABLES) for path in outputs), (plot, FIGURES)]
+    files.check_outputs(targets, [*read, *also_read, options["samples"]], kept)
     configured = _configure(method, method_option)
     adata = io.read_bulk(bulk, **_take(options, "samples", "strand", *_TABLE_OPTIONS))
+    if any(map(files.is_h5ad, outputs)):
+        require_storable(adata)
     if groupby is not None:
         if plot is None:
             raise InputError("--groupby is for the figure. Add --plot, or leave it out.")
@@ -189,7 +195,8 @@ def benchmark(
     *, cells: Path, bulk: Path | None, truth: Path | None, outputs: Sequence[Path], plot: Path | None, **options: Any
 ) -> None:
     """Run :func:`equimix.tl.benchmark`."""
-    files.check_outputs([*((path, TABLES) for path in outputs), (plot, FIGURES)], [cells, bulk, truth])
+    read = [cells, truth, *(bulk_files(bulk) if bulk else ())]
+    files.check_outputs([*((path, TABLES) for path in outputs), (plot, FIGURES)], read)
     if bulk is not None:
         options |= {"bulk": io.read_bulk(bulk), "truth": truth and _read_truth(truth)}
     elif truth is not None:

@@ -20,7 +20,7 @@ from ._anndata import is_anndata, read_anndata
 from ._formats import Strand, read_any, sample_name
 from ._names import Axis, date_damaged, gene_axis
 from ._numbers import Decimal
-from ._sheet import SampleSheet, typed
+from ._sheet import SampleSheet, typed, updated
 from ._table import Table
 from ._text import PathLike, Text, existing, reading
 
@@ -82,7 +82,7 @@ def read_bulk(
         with reading(sheet_path):
             sample_sheet = SampleSheet(Text.of(sheet_path))
 
-    files = _files(path, sheet_path)
+    files = bulk_files(path, sheet_path)
     if len(files) == 1 and is_anndata(files[0]):
         adata = read_anndata(files[0])
     else:
@@ -94,7 +94,7 @@ def read_bulk(
     if sample_sheet is not None and sheet_path is not None:
         with reading(sheet_path):
             for name, column in sample_sheet.describe(adata.obs_names).items():
-                adata.obs[name] = column.array
+                adata.obs[name] = (updated(adata.obs[name], column) if name in adata.obs else column).array
     return adata
 
 
@@ -104,7 +104,8 @@ def check_options(genes_in: Axis | None, decimal: Decimal | None) -> None:
     require_choice(decimal, (None, ".", ","), "decimal mark")
 
 
-def _files(path: PathLike | Iterable[PathLike], sheet_path: Path | None) -> list[Path]:
+def bulk_files(path: PathLike | Iterable[PathLike], sheet_path: Path | None = None) -> list[Path]:
+    """The files that :func:`read_bulk` reads, those inside folders included."""
     given = [path] if isinstance(path, str | pd.DataFrame) or not isinstance(path, Iterable) else path
     files = []
     for place in map(existing, given):  # type: ignore[arg-type]

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from anndata.utils import make_index_unique
 
-from .._adata.store import storable_name
+from .._adata.cells import as_label
 from .._utils.messages import InputError, listing, warn
+from .._utils.storable import storable_name
 from ._formats import sample_name
 from ._names import heads_names
 from ._numbers import MISSING, to_numbers
@@ -38,6 +39,24 @@ def _typed(name: str, cells: list[str], separator: str) -> np.ndarray | pd.Categ
             return numbers.astype(np.int64) if np.isfinite(numbers).all() and not (numbers % 1).any() else numbers
     cells = [tidy(cell) for cell in cells]
     return pd.Categorical([cell or None for cell in cells], categories=[cell for cell in dict.fromkeys(cells) if cell])
+
+
+def updated(existing: pd.Series, given: pd.Series) -> pd.Series:
+    """A column with the sheet's values where it has any, and the existing ones elsewhere."""
+    old, new = (column.astype(object).map(as_label, na_action="ignore") for column in (existing, given))
+    changed = new.notna() & (old.isna() | (old != new))
+    if not changed.any():
+        return existing
+    if (replaced := changed & old.notna()).any():
+        warn(f"The sample sheet replaces the {existing.name!r} that {listing(old.index[replaced])} already had.")
+    if existing.dtype.kind in "fiu" and given.dtype.kind in "fiu":
+        return pd.to_numeric(existing.astype(object).where(old.notna(), np.nan).mask(changed, given.astype(object)))
+    if (new.notna() | old.isna()).all() and not isinstance(existing.dtype, pd.CategoricalDtype):
+        return given
+    labels = old.mask(changed, new)
+    # The order of the categories is that of scanpy's colours.
+    order = pd.Series([*map(as_label, pd.Categorical(existing).categories), *labels], dtype=object).dropna().unique()
+    return labels.astype(pd.CategoricalDtype(pd.Index(order)))
 
 
 def _loose(name: str) -> str:
@@ -92,7 +111,7 @@ class SampleSheet:
             if by_key.setdefault(key, cells) != cells:
                 raise InputError(f"The sample {cells[place]!r} has two rows that differ. Keep one row a sample.")
         if absent := [name for name, key in zip(samples, keys, strict=True) if key not in by_key]:
-            warn(f"The sample sheet lacks {listing(absent)}; their annotation is left empty.")
+            warn(f"The sample sheet lacks {listing(absent)}; they get no annotation from it.")
         table = pd.DataFrame([by_key.get(key, [""] * len(header)) for key in keys], index=samples, dtype=object)
         _warn_of_respellings(table, header)
         kept = [other for other in table if (loosely or other != place) and (header[other] or table[other].any())]

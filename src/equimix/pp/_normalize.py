@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 import numpy as np
 
 from .._adata.check import check_bulk, require_anndata
-from .._adata.store import storable_name
 from .._utils.matrix import require_memory
 from .._utils.messages import InputError, require_choice
+from .._utils.storable import storable_name
 from .._utils.types import Floats, Scale
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 Normalization: TypeAlias = Literal["total", "quantile"]
+_OWN_LAYERS = "equimix_layers"
 
 
 def normalize(
@@ -41,13 +42,14 @@ def normalize(
     layer, scale
         Where the values are and which logarithm to undo, as in :func:`equimix.tl.iecp`.
     key_added
-        The layer to write.
+        The layer to write. One that this function did not write is refused.
     copy
         Return a copy instead of writing to ``adata``.
 
     Returns
     -------
-    ``None``, or the copy. It writes ``layers[key_added]``, dense and float64.
+    ``None``, or the copy. It writes ``layers[key_added]``, dense and float64, and lists its name in
+    ``uns["equimix_layers"]``.
 
     Examples
     --------
@@ -62,6 +64,9 @@ def normalize(
     require_choice(method, get_args(Normalization), "normalisation")
     if not isinstance(key_added, str) or storable_name(key_added) != key_added or key_added == layer:
         raise InputError(f"`key_added` must be plain text without a slash, and not the input layer: not {key_added!r}.")
+    own = [str(name) for name in adata.uns.get(_OWN_LAYERS, ())]
+    if key_added in adata.layers and key_added not in own:
+        raise InputError(f"The layer {key_added!r} holds other data. Choose another `key_added`, or delete the layer.")
     if adata.isbacked and adata.is_view and not copy:
         raise InputError("A slice of a backed AnnData cannot take a layer. Pass `copy=True`, or `adata.to_memory()`.")
     require_memory(8 * adata.n_obs * adata.n_vars, "The normalised layer", "Normalise fewer samples or genes.")
@@ -69,6 +74,7 @@ def normalize(
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     adata.layers[key_added] = values
+    adata.uns[_OWN_LAYERS] = sorted({*own, key_added})
     return adata if copy else None
 
 

@@ -9,30 +9,40 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._adata.store import storable
 from .._utils.atomic import atomic_path, save_h5ad
 from .._utils.messages import InputError
+from .._utils.storable import storable
+from .._utils.types import Floats, Ints
 from .._utils.version import __version__
-from ._reference import LABELS, Reference
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
+LABELS = ["cell_type", "donor", "condition"]
 _KEY = "equimix_reference"
 _FORMAT = 1
 
 
-def write_reference(reference: Reference, path: str | PathLike[str]) -> None:
+def write_fields(
+    path: str | PathLike[str],
+    *,
+    sums: Floats,
+    groups: pd.DataFrame,
+    var: pd.DataFrame,
+    cells: Any,
+    cell_groups: Ints | None,
+    colors: dict[str, str],
+) -> None:
     """Groups as observations, sums as ``X``, and the sampled cells in ``uns``."""
     from anndata import AnnData
 
     about: dict[str, Any] = {"format": _FORMAT, "version": __version__}
-    if reference.cells is not None:
-        about |= {"cells": sparse.csr_matrix(reference.cells), "cell_groups": reference.cell_groups}
-    groups = reference.groups.set_axis(reference.groups.index.astype(str))
-    if reference.colors:
-        groups["color"] = [reference.colors.get(name, "") for name in groups["cell_type"]]
-    saved = AnnData(reference.sums, obs=groups, uns={_KEY: about}, var=_writable(reference.var))
+    if cells is not None:
+        about |= {"cells": sparse.csr_matrix(cells), "cell_groups": cell_groups}
+    groups = groups.set_axis(groups.index.astype(str))
+    if colors:
+        groups["color"] = [colors.get(name, "") for name in groups["cell_type"]]
+    saved = AnnData(sums, obs=groups, uns={_KEY: about}, var=_writable(var))
     with atomic_path(path) as scratch:
         save_h5ad(saved, scratch)
 
@@ -51,8 +61,8 @@ def is_saved_reference(adata: AnnData) -> bool:
     return _KEY in adata.uns
 
 
-def read_saved_reference(saved: AnnData) -> Reference:
-    """The reference in an opened file that ``is_saved_reference``."""
+def read_fields(saved: AnnData) -> dict[str, Any]:
+    """The fields of the reference in an opened file that ``is_saved_reference``."""
     about = saved.uns[_KEY]
     if about["format"] > _FORMAT:
         raise InputError(f"This reference was saved by equimix {about['version']} in a newer format. Upgrade equimix.")
@@ -65,11 +75,11 @@ def read_saved_reference(saved: AnnData) -> Reference:
             "and use `Reference.subset`."
         )
     colors = dict(zip(groups["cell_type"], groups.pop("color"), strict=True)) if "color" in groups else {}
-    return Reference(
-        sums=np.array(saved.X, dtype=np.float64),
-        groups=groups,
-        var=saved.var.copy(),
-        cells=None if cells is None else sparse.csr_array(cells),
-        cell_groups=cell_groups,
-        colors={name: color for name, color in colors.items() if color},
-    )
+    return {
+        "sums": np.array(saved.X, dtype=np.float64),
+        "groups": groups,
+        "var": saved.var.copy(),
+        "cells": None if cells is None else sparse.csr_array(cells),
+        "cell_groups": cell_groups,
+        "colors": {name: color for name, color in colors.items() if color},
+    }

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,13 @@ from scipy import sparse
 from .._utils.matrix import indicator
 from .._utils.messages import InputError, listing, require_choice, warn
 from .._utils.types import Floats, Ints
+from ._file import LABELS, read_fields, write_fields
+
+if TYPE_CHECKING:
+    from anndata import AnnData
 
 #: The donor or condition of cells for which none was given.
 UNKNOWN = "unknown"
-LABELS = ["cell_type", "donor", "condition"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -197,9 +200,7 @@ class Reference:
         path
             The file. One that exists is replaced only once the new one is complete.
         """
-        from ._file import write_reference
-
-        write_reference(self, path)
+        write_fields(path, **{part.name: getattr(self, part.name) for part in fields(self)})
 
     def _donors_per_type(self) -> Ints:
         return self.groups.groupby("cell_type", observed=True)["donor"].nunique().to_numpy()
@@ -252,6 +253,11 @@ class Reference:
         change = members * ((np.bincount(picks, minlength=len(picks)) - 1) * spread)
         sums = np.maximum(self.sums + (change.tocsr() @ self.cells).toarray(), 0)
         return replace(self, sums=sums, cells=self.cells[picks])
+
+
+def read_saved_reference(saved: AnnData) -> Reference:
+    """The reference in an opened file that ``is_saved_reference``."""
+    return Reference(**read_fields(saved))
 
 
 def known_names(names: object, known: list[str], what: str) -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from .._adata.cells import in_memory
-from .._adata.store import storable, storable_table
 from .._utils.matrix import closure
+from .._utils.storable import storable, storable_table
 from .._utils.types import Floats, Ints
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from .._adata.store import storable_name
 from .._utils.messages import InputError, listing, require_choice, require_count
+from .._utils.storable import storable_name
 from .._utils.types import Floats, Ints
 from ..reference.mixing import Kind
 

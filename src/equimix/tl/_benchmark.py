@@ -13,10 +13,11 @@ import pandas as pd
 
 from .._adata.check import check_bulk
 from .._adata.genes import match_genes
-from .._adata.store import read_result, storable_name
+from .._adata.store import read_result
 from .._adata.truth import pair_with_truth, read_truth
 from .._utils import metrics
 from .._utils.messages import EquimixWarning, InputError, listing, progress, require_choice, require_count, warn
+from .._utils.storable import storable_name
 from .._utils.types import Scale, Seed, Unit
 from ..methods.based.base import BasedMethod
 from ..methods.based.music2 import Music2

@@ -12,9 +12,10 @@ import pandas as pd
 from .. import pp
 from .._adata.check import MAX_TYPES, check_bulk, check_interval, check_mask
 from .._adata.genes import GeneMatch, match_genes, naming_advice, uninformed_types
-from .._adata.store import Result, check_target, storable_names, write_result
+from .._adata.store import Result, check_target, write_result
 from .._utils.messages import InputError, listing, require_choice, warn
 from .._utils.parallel import thread_map
+from .._utils.storable import storable_names
 from .._utils.types import Bools, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod, BasedProblem
@@ -108,7 +109,7 @@ def deconvolve(
     >>> bool((bulk.obsm["deconv_lower"] <= bulk.obsm["deconv"]).all(axis=None))
     True
     """
-    check_target(adata, key_added, copy=copy)
+    check_target(adata, key_added, "deconvolve", copy=copy)
     require_choice(unit, get_args(Unit), "unit")
     check_interval(interval)
     chosen = as_based_method(method)

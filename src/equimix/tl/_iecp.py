@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._adata.check import check_bulk, check_interval, check_mask, check_n_types
-from .._adata.store import Result, check_target, storable_names, write_result
+from .._adata.store import Result, check_target, write_result
 from .._utils.matrix import Samples, closure, require_memory
 from .._utils.messages import InputError, listing, require_choice, require_count
 from .._utils.parallel import serial_blas
+from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
 from ..methods.free.base import FreeMethod, FreeProblem
@@ -142,7 +143,7 @@ def iecp(
     ...     return model.fit_transform(x), model.components_
     >>> em.tl.iecp(bulk, n_types=5, method=nmf, key_added="nmf")
     """
-    check_target(adata, key_added, copy=copy)
+    check_target(adata, key_added, "iecp", copy=copy)
     check_interval(interval)
     require_choice(equilibrate, (True, False, "published"), "`equilibrate`")
     require_choice(normalize, (*get_args(Normalization), None), "normalisation")

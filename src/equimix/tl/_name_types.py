@@ -11,9 +11,10 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from .._adata.genes import match_genes, naming_advice
-from .._adata.store import Result, check_target, read_result, resolve_key, storable_names, write_result
+from .._adata.store import Result, check_target, read_result, resolve_key, write_result
 from .._utils.matrix import closure
 from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.storable import storable_names
 from .._utils.types import Floats
 from ._known import component_names, profiles_on_genes
 from ._markers import stored_profiles
@@ -74,10 +75,10 @@ def name_types(
     ['type_1', 'type_2', 'type_3', 'type_4', 'type_5']
     """
     key = resolve_key(adata, key)
-    check_target(adata, key, copy=copy)
     result = read_result(adata, key)
     if result.function != "iecp":
         raise InputError(f"{key!r} is not a whole result of `tl.iecp`, so it has no components to name.")
+    check_target(adata, key, "iecp", copy=copy)
     if not 0 <= min_score <= 1:
         raise InputError(f"`min_score` must be from 0 to 1, not {min_score!r}.")
     reference, old_names, details = None, result.cell_types, dict(result.details)
