@@ -75,8 +75,8 @@ def test_every_round_of_the_loop(golden, counts, x, case, threshold, burn_in):
 
     errors = [state.error for state in states]
     for choose, expected in (("ceg", most), ("error", burn_in + 1 + np.argmin(errors[burn_in + 1 :]))):
-        rule = loop.PublishedRule(threshold, n_rounds, burn_in, choose)
-        outcome = loop.run_loop(method, problem, method.select_genes, "published", rule)
+        rule = loop.Rule("published", threshold, n_rounds, burn_in, choose)
+        outcome = loop.run_loop(method, problem, method.select_genes, rule)
         assert outcome.number == expected
         assert [record.n_ceg for record in outcome.history] == trace["ceg_count"][: len(outcome.history)]
     assert outcome.stop == ("fixed point" if case == "reffree" else "round limit")

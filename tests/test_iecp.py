@@ -154,8 +154,8 @@ def test_a_cycle_ends_the_loop_but_not_inside_the_burn_in():
     for burn_in, n_rounds in ((0, 2), (3, 5)):
         answers = itertools.cycle([profiles, profiles / [1, 3]])
         method = FreeFunction(lambda x, _, answers=answers: (shares, next(answers).T))
-        rule = loop.PublishedRule(burn_in=burn_in)
-        outcome = loop.run_loop(method, FreeProblem(shares @ profiles.T, 2), method.select_genes, "published", rule)
+        rule = loop.Rule("published", burn_in=burn_in)
+        outcome = loop.run_loop(method, FreeProblem(shares @ profiles.T, 2), method.select_genes, rule)
         assert (outcome.stop, len(outcome.history) - 1, outcome.number) == (
             "cycle",
             n_rounds,

@@ -11,6 +11,7 @@ from scipy import sparse
 from .._utils.matrix import Samples
 from .._utils.messages import InputError, listing, require_choice
 from .._utils.parallel import thread_map
+from .._utils.reads import are_counts, read_size
 from .._utils.types import Bools, Floats, Matrix, Modality, Scale
 from .genes import look_like_genes
 
@@ -128,7 +129,7 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
     Small values alone prove nothing: fractions, beta values and a few genes' TPM are small and linear.
     """
     largest, totals = values.max(initial=0), values.sum(axis=1)
-    if largest > LARGEST_LOG or np.array_equal(values, np.rint(values)):
+    if largest > LARGEST_LOG or are_counts(values).all():
         return False
     if marked or (
         len(values) > 2 and largest > 1 and are_equal(np.expm1(values).sum(axis=1)) and not are_equal(totals)
@@ -152,8 +153,7 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
 
 def _are_scaled_counts(values: Floats) -> bool:
     """Whether each sample's values are whole multiples of its smallest, as counts per million are."""
-    multiples = values / np.where(values > 0, values, np.inf).min(axis=1, keepdims=True)
-    return bool(np.abs(multiples - np.rint(multiples)).max() < 0.01)
+    return bool(are_counts(values / read_size(values), 0.01).all())
 
 
 def _is_cut_off(levels: Floats) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .types import Floats, Ints
+from .types import Bools, Floats, Ints
 
 
 def _mean(values: Floats, axis: int | None = 0) -> Floats:
@@ -34,6 +34,15 @@ def by_column(truth: Floats, estimate: Floats) -> dict[str, Floats]:
             "error": _mean(error),
             "percent_error": _mean(percent_error(truth, estimate)),
         }
+
+
+def row_correlation(first: Floats, second: Floats, weights: Floats | Bools | None = None) -> Floats:
+    """Pearson's r of each pair of rows, optionally weighted; 0 where one is constant."""
+    first, second = (rows - np.average(rows, axis=1, weights=weights, keepdims=True) for rows in (first, second))
+    if weights is not None:
+        first, second = first * np.sqrt(weights, dtype=first.dtype), second * np.sqrt(weights, dtype=first.dtype)
+    spread = np.sqrt(np.vecdot(first, first)) * np.sqrt(np.vecdot(second, second))
+    return np.clip(np.divide(np.vecdot(first, second), spread, out=np.zeros_like(spread), where=spread > 0), -1, 1)
 
 
 def percent_error(truth: Floats, estimate: Floats) -> Floats:

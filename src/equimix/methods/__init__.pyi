@@ -1,3 +1,6 @@
+from .based.base import BasedFit as BasedFit
+from .based.base import BasedMethod as BasedMethod
+from .based.base import BasedProblem as BasedProblem
 from .based.blade import Blade as Blade
 from .based.gls import GLS as GLS
 from .based.instaprism import InstaPrism as InstaPrism
@@ -7,6 +10,9 @@ from .based.neural import Dissect as Dissect
 from .based.neural import Scaden as Scaden
 from .based.nnls import NNLS as NNLS
 from .based.nusvr import NuSVR as NuSVR
+from .free.base import FreeFit as FreeFit
+from .free.base import FreeMethod as FreeMethod
+from .free.base import FreeProblem as FreeProblem
 from .free.cam3 import Cam3 as Cam3
 from .free.cdseq import CDSeq as CDSeq
 from .free.minvol import Minvol as Minvol

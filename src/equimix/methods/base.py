@@ -17,6 +17,7 @@ class Method:
 
     @property
     def name(self) -> str:
+        """What the method is called in results and messages."""
         return type(self).__name__.lower()
 
     def options(self) -> dict[str, Any]:
@@ -24,6 +25,7 @@ class Method:
         return {option.name: getattr(self, option.name) for option in fields(self)} if is_dataclass(self) else {}
 
     def require_modality(self, modality: Modality) -> None:
+        """Refuse data that are not among ``modalities``."""
         require_choice(modality, ("expression", "methylation"), "modality")
         if modality not in self.modalities:
             raise InputError(f"The method {self.name!r} does not model {modality} data. Use the default method.")
@@ -35,7 +37,7 @@ Kind = TypeVar("Kind", bound=Method)
 def find_method(method: object, kind: type[Kind]) -> Kind:
     """Turn a name, a method class or a configured method into a configured method of this kind."""
     if isinstance(method, str):
-        classes = {name.lower(): name for name in dir(methods)}
+        classes = {name.lower(): name for name in dir(methods) if not name.endswith(("Method", "Problem", "Fit"))}
         require_choice(method.lower(), classes, "method")
         method = getattr(methods, classes[method.lower()])
     if isinstance(method, type) and issubclass(method, Method):

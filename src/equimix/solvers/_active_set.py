@@ -92,11 +92,11 @@ def _minimise(
         if blocker >= 0:
             z[blocker] = 0.0 if blocked_at == _LOWER else upper
             state[blocker] = blocked_at
-            if blocker == freed and length == 0:  # the strongest pull left was rounding error
+            if blocker == freed and length == 0:  # the steepest descent left was rounding error
                 return 0
             freed = -1
             continue
-        freed = _most_pulled(gram, linear, z, state, free[n_free - 1] if on_simplex else -1)
+        freed = _steepest_bound(gram, linear, z, state, free[n_free - 1] if on_simplex else -1)
         if freed < 0:
             return 0
         state[freed] = _FREE
@@ -146,15 +146,15 @@ def _newton_step(
         factored[size] = -1 if on_simplex else n
 
     for a in range(n_free):
-        pull = linear[free[a]]
+        descent = linear[free[a]]
         for j in range(size):
-            pull -= gram[free[a], j] * z[j]
-        work[0, a] = pull
+            descent -= gram[free[a], j] * z[j]
+        work[0, a] = descent
     for a in range(n):
-        pull = work[0, a] - (work[0, n] if on_simplex else 0.0)
+        descent = work[0, a] - (work[0, n] if on_simplex else 0.0)
         for b in range(a):
-            pull -= factor[a, b] * work[0, b]
-        work[0, a] = pull
+            descent -= factor[a, b] * work[0, b]
+        work[0, a] = descent
     total = 0.0
     for a in range(n - 1, -1, -1):
         step = work[0, a] * work[2, a]
@@ -167,25 +167,25 @@ def _newton_step(
 
 
 @kernel(inline="always")
-def _most_pulled(gram: Floats, linear: Floats, z: Floats, state: Ints, balancer: int) -> int:
+def _steepest_bound(gram: Floats, linear: Floats, z: Floats, state: Ints, balancer: int) -> int:
     """The bound variable whose gradient points most steeply inwards, or -1 at the minimum."""
-    multiplier, multiplier_noise = _pull(gram, linear, z, balancer) if balancer >= 0 else (0.0, 0.0)
+    multiplier, multiplier_noise = _descent(gram, linear, z, balancer) if balancer >= 0 else (0.0, 0.0)
     best, strongest = -1, 0.0
     for i in range(len(z)):
         if state[i] != _FREE:
-            pull, noise = _pull(gram, linear, z, i)
-            pull = pull - multiplier if state[i] == _LOWER else multiplier - pull
-            if pull > strongest and pull > noise + multiplier_noise:
-                best, strongest = i, pull
+            descent, noise = _descent(gram, linear, z, i)
+            descent = descent - multiplier if state[i] == _LOWER else multiplier - descent
+            if descent > strongest and descent > noise + multiplier_noise:
+                best, strongest = i, descent
     return best
 
 
 @kernel(inline="always")
-def _pull(gram: Floats, linear: Floats, z: Floats, i: int) -> tuple[float, float]:
+def _descent(gram: Floats, linear: Floats, z: Floats, i: int) -> tuple[float, float]:
     """The negative gradient in one variable, and its rounding error."""
-    pull, magnitude = linear[i], abs(linear[i])
+    descent, magnitude = linear[i], abs(linear[i])
     for j in range(len(z)):
         term = gram[i, j] * z[j]
-        pull -= term
+        descent -= term
         magnitude += abs(term)
-    return pull, _ROUNDING * magnitude
+    return descent, _ROUNDING * magnitude

@@ -13,6 +13,7 @@ from .._adata.store import Result, read_result
 from .._utils.matrix import Samples, closure, indicator, require_memory, row_blocks
 from .._utils.messages import InputError, require_choice, warn
 from .._utils.parallel import thread_map
+from .._utils.reads import are_counts
 from .._utils.types import Floats, Ints
 from ..methods.differences.expression import ExpressionModel, Mixtures
 
@@ -125,8 +126,9 @@ class _MixtureReader:
         if self.is_methylation:
             return Mixtures(values, self.shares[rows], np.zeros((len(values), 1)), floor=0.01)
         factor = 1e6 / values.sum(axis=1, keepdims=True)
-        is_counts = (values == np.rint(values)).all(axis=1, keepdims=True)
-        return Mixtures(values * factor, self.shares[rows], factor * is_counts, floor=1e6 / values.shape[1] / 100)
+        return Mixtures(
+            values * factor, self.shares[rows], factor * are_counts(values), floor=1e6 / values.shape[1] / 100
+        )
 
     def profiles_like(self, mixtures: Mixtures) -> Floats:
         """Each profile with the total that the samples have over the genes that it covers."""

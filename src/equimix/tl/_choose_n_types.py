@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._adata.check import check_bulk, check_mask
+from .._adata.check import check_mask
 from .._utils.messages import InputError, require_count
 from .._utils.parallel import serial_blas
 from .._utils.types import Bools, Floats, Modality, Scale, Seed
 from ..methods.free.base import FreeProblem
 from ..methods.free.minvol.rank import assess_counts
-from ..pp._normalize import normalized
 from ._iecp import as_free_method
+from ._normalized import Normalized
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -81,12 +81,7 @@ def choose_n_types(
     engine = as_free_method(method)
     engine.require_modality(modality)
     counts = None if candidates is None else _check_candidates(candidates)
-    samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
-    x = samples.read(genes=None if mask_var is None else np.flatnonzero(check_mask(adata, mask_var)))
-    if modality == "expression":
-        if not x.any(axis=1).all():
-            raise InputError("Some samples have no expression in the genes of `mask_var`. Choose more genes.")
-        x = normalized(x, "total")
+    x = Normalized.read(adata, check_mask(adata, mask_var), modality, "total", layer=layer, scale=scale).x
     with serial_blas(x.size):
         count = assess_counts(x, modality, counts)
         counts = count.candidates

@@ -9,20 +9,17 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pandas as pd
 
-from .. import pp
-from .._adata.check import MAX_TYPES, check_bulk, check_interval, check_mask
-from .._adata.genes import GeneMatch, match_genes, naming_advice, uninformed_types
+from .._adata.check import check_interval
 from .._adata.store import Result, check_target, write_result
-from .._utils.messages import InputError, listing, require_choice, warn
-from .._utils.parallel import thread_map
-from .._utils.storable import storable_names
+from .._utils.messages import listing, require_choice, warn
 from .._utils.types import Bools, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod, BasedProblem
-from ..methods.based.diagnostics import diagnose
-from ..methods.based.estimate import estimate
+from ..methods.based.diagnostics import Diagnosis, diagnose
+from ..methods.based.estimate import Estimate, estimate
 from ..methods.based.function import BasedFunction
 from ..reference import Reference
+from ._matched import Matched, as_reference
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -114,58 +111,16 @@ def deconvolve(
     check_interval(interval)
     chosen = as_based_method(method)
     chosen.require_modality(modality)
-    mask = check_mask(adata, mask_var)
-    columns = {"cell_type": cell_type, "donor": donor, "condition": condition, "cell_size": cell_size}
-    reference = _as_reference(reference, {name: value for name, value in columns.items() if value is not None})
-    check_reference(reference, modality)
-    # Names come before values: a transposed table would otherwise be reported as empty samples.
-    match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
-    bulk = check_bulk(adata, layer=layer, scale=scale, modality=modality)
+    reference = as_reference(reference, cell_type=cell_type, donor=donor, condition=condition, cell_size=cell_size)
 
-    if modality == "methylation" and not (match.bulk_codes is None and match.reference_codes is None):
-        raise InputError("Some probe names repeat, and beta values cannot be summed. Average or remove the repeats.")
-    if match.reference_codes is not None:
-        reference = reference._sum_genes(match.reference_codes)
-    fitted = np.unique(match.shared_position[mask & (match.shared_position >= 0)])
-    unit = _possible_unit(unit, modality, reference)
-    problem = BasedProblem(
-        bulk=replace(bulk, gene_codes=match.bulk_codes),
-        reference=reference,
-        bulk_genes=match.bulk_genes[fitted],
-        reference_genes=match.reference_genes[fitted],
-        obs=adata.obs,
-        modality=modality,
-        unit=unit,
-        interval=interval,
-        rng=np.random.default_rng(rng),
-    )
-    _check_overlap(problem, adata, match)
-
+    matched = Matched.of(adata, reference, modality, layer=layer, scale=scale, mask_var=mask_var)
+    problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
     found = estimate(chosen, problem)
     diagnosis = diagnose(problem, found.shares)
-    if diagnosis.flagged.any():
-        warn(
-            f"The reference explains {diagnosis.flagged.sum():,} of {adata.n_obs:,} samples poorly "
-            f"({listing(adata.obs_names[diagnosis.flagged])}): they may be of another tissue, or rich in a type that "
-            f"it lacks. Do not trust their proportions. See `obs['{key_added}_unexplained']` and `pl.fit`."
-        )
-    misfit = np.full(len(match.bulk_genes), np.nan)
-    misfit[fitted] = diagnosis.misfit
+    _tell_limits(problem, diagnosis, adata.obs_names, key_added)
+
     settings = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
-    result = Result(
-        function="deconvolve",
-        cell_types=reference.cell_types,
-        proportions=found.proportions,
-        unit=unit,
-        profiles=match.to_bulk_columns(reference.profiles.to_numpy().T[match.reference_genes]),
-        bounds=found.bounds,
-        obs={"fit": diagnosis.fit, "unexplained": diagnosis.unexplained, "flagged": diagnosis.flagged, **found.fit.obs},
-        var={"misfit": match.to_bulk_columns(misfit)},
-        colors=reference.colors,
-        params={"method": chosen.name, "options": chosen.options(), **settings},
-        details={**found.fit.details, "cell_size": found.cell_size, "n_genes": len(fitted)},
-    )
-    return write_result(adata, key_added, result, copy=copy)
+    return write_result(adata, key_added, _as_result(matched, found, diagnosis, chosen, settings), copy=copy)
 
 
 def as_based_method(method: object) -> BasedMethod:
@@ -175,62 +130,34 @@ def as_based_method(method: object) -> BasedMethod:
     return find_method(method, BasedMethod)
 
 
-def _as_reference(source: Reference | AnnData | pd.DataFrame, options: dict[str, Any]) -> Reference:
-    if not isinstance(source, Reference):
-        return pp.reference(source, **options)
-    if options:
-        raise InputError(f"{listing(options)} cannot change a finished Reference. Pass them to `pp.reference` instead.")
-    return source
+def _as_result(
+    matched: Matched, found: Estimate, diagnosis: Diagnosis, method: BasedMethod, settings: dict[str, Any]
+) -> Result:
+    reference = matched.problem.reference
+    return Result(
+        function="deconvolve",
+        cell_types=reference.cell_types,
+        proportions=found.proportions,
+        unit=found.unit,
+        profiles=matched.profiles(),
+        bounds=found.bounds,
+        obs={"fit": diagnosis.fit, "unexplained": diagnosis.unexplained, "flagged": diagnosis.flagged, **found.fit.obs},
+        var={"misfit": matched.on_bulk_genes(diagnosis.misfit)},
+        colors=reference.colors,
+        params={"method": method.name, "options": method.options(), **settings},
+        details={**found.fit.details, "cell_size": found.cell_size, "n_genes": len(matched.fitted)},
+    )
 
 
-def check_reference(reference: Reference, modality: Modality) -> None:
-    n_types = len(storable_names(reference.cell_types))
-    if n_types < 2:
-        raise InputError(f"The reference has only the type {listing(reference.cell_types)}; at least two are needed.")
-    if n_types > MAX_TYPES:
-        raise InputError(
-            f"The reference has {n_types:,} cell types and the limit is {MAX_TYPES}. Merge types; or, if these are "
-            f"genes ({listing(reference.cell_types[:3])}), transpose the table to cell types x genes."
-        )
-    if modality == "methylation" and (reference.cells is not None or reference.type_sums.max() > 1):
-        raise InputError("For methylation the reference must be a cell types x probes table of beta values (0 to 1).")
-
-
-def _possible_unit(unit: Unit, modality: Modality, reference: Reference) -> Unit:
-    if modality == "methylation":  # every cell gives the same amount of DNA
-        return "cells"
-    if unit == "cells" and reference.cell_size is None:
+def _tell_limits(problem: BasedProblem, diagnosis: Diagnosis, samples: pd.Index, key: str) -> None:
+    if (problem.unit, problem.result_unit) == ("cells", "rna"):
         warn(
             "A table of profiles does not say how much RNA a cell holds, so the result is a share of RNA, not of "
             "cells. Give `cell_size=` with the table to get cells, or pass `unit='rna'`."
         )
-        return "rna"
-    return unit
-
-
-def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> None:
-    """Every sample needs values among the shared genes, and every type genes that set it apart."""
-
-    def coverage(rows: slice) -> tuple[Bools, Bools]:
-        seen = problem.shared_bulk(rows) > 0
-        return np.asarray(seen.any(axis=1)), np.asarray(seen.any(axis=0))
-
-    by_sample, by_gene = zip(*thread_map(coverage, problem.bulk.blocks()), strict=True)
-    reference, n_shared = problem.reference, len(problem.bulk_genes)
-    # A gene that the bulk measures as zero is evidence too, unless nearly all are: then the table was padded.
-    measured = np.any(by_gene, axis=0)
-    kept = problem.reference_genes if measured.mean() > 0.05 else problem.reference_genes[measured]
-    short = uninformed_types(reference.type_sums, kept, problem.modality)
-    if short or len(kept) < len(reference.cell_types):
-        losses = [f"{reference.cell_types[row]} ({left} of {total:,})" for row, (left, total) in short.items()]
-        raise InputError(
-            f"Only {len(kept):,} of the bulk's {adata.n_vars:,} genes and the reference's {len(reference.var):,} can "
-            f"be used, matching on {match.matched_on}. Too few of the genes that set a type apart are left for "
-            f"{listing(losses or reference.cell_types)}. {naming_advice(adata.var, reference.var)}"
-        )
-    empty = ~np.concatenate(by_sample)
-    if empty.any():
-        raise InputError(
-            f"The samples {listing(adata.obs_names[empty])} are zero in all {n_shared:,} genes shared with the "
-            "reference. Remove them."
+    if diagnosis.flagged.any():
+        warn(
+            f"The reference explains {diagnosis.flagged.sum():,} of {len(samples):,} samples poorly "
+            f"({listing(samples[diagnosis.flagged])}): they may be of another tissue, or rich in a type that "
+            f"it lacks. Do not trust their proportions. See `obs['{key}_unexplained']` and `pl.fit`."
         )

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from .._adata.check import check_bulk, check_interval, check_mask, check_n_types
+from .._adata.check import check_interval, check_mask
 from .._adata.store import Result, check_target, write_result
-from .._utils.matrix import Samples, closure, require_memory
-from .._utils.messages import InputError, listing, require_choice, require_count
-from .._utils.parallel import serial_blas
-from .._utils.storable import storable_names
+from .._utils.matrix import closure
+from .._utils.messages import InputError, require_count
 from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
-from ..methods.free.base import FreeMethod, FreeProblem
+from ..methods.free.base import FreeMethod
+from ..methods.free.estimate import Estimate, estimate, estimate_profiles
 from ..methods.free.function import FreeFunction
-from ..methods.free.intervals import N_DRAWS, bounds
-from ..methods.free.known import KnownProportions
-from ..methods.free.loop import Outcome, PublishedRule, Record, run_loop
-from ..methods.free.minvol.rank import count_types
-from ..methods.free.rounds import Round, Selector, ceg_scores, fit_profiles, fit_round
+from ..methods.free.loop import Rule
+from ..methods.free.rounds import Selector, ceg_scores
 from ..methods.free.selection import most_variable
-from ..pp._normalize import Normalization, normalized
-from ._known import component_names, on_scale_of, read_known_profiles, read_known_proportions
+from ..pp._normalize import Normalization
+from ._known import Known, component_names
+from ._normalized import Normalized
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -145,78 +142,32 @@ def iecp(
     """
     check_target(adata, key_added, "iecp", copy=copy)
     check_interval(interval)
-    require_choice(equilibrate, (True, False, "published"), "`equilibrate`")
-    require_choice(normalize, (*get_args(Normalization), None), "normalisation")
-    if not (isinstance(n_types, str) and n_types == "auto"):
-        require_count(n_types, "n_types", least=2)
-    rule = PublishedRule(threshold, max_rounds, burn_in, choose)
-    if equilibrate != "published" and rule != PublishedRule():
-        raise InputError("`threshold`, `max_rounds`, `burn_in` and `choose` need `equilibrate='published'`.")
+    rule = Rule(equilibrate, threshold, max_rounds, burn_in, choose)
     chosen = as_free_method(method)
     chosen.require_modality(modality)
-    mask = check_mask(adata, mask_var)
-
-    names: list[str] = []
-    colors: dict[str, str] = {}
-    known = None
-    if known_proportions is not None:
-        unused = [interval, known_profiles, select_genes]
-        if chosen.name != "minvol" or equilibrate == "published" or any(option is not None for option in unused):
-            raise InputError(
-                "With `known_proportions` only profiles are estimated. Leave out `method`, `interval`, "
-                "`known_profiles`, `select_genes` and `equilibrate='published'`."
-            )
-        table = read_known_proportions(adata, known_proportions, n_types)
-        chosen, names, n_types = KnownProportions(table.to_numpy()), list(table.columns), table.shape[1]
-    elif known_profiles is not None:
-        if not chosen.takes_known_profiles:
-            raise InputError(f"The method {chosen.name!r} takes no `known_profiles`; 'minvol' and 'prede' do.")
-        names, known, colors = read_known_profiles(adata, known_profiles, mask, modality)
-    storable_names(names)
     select = _selector(select_genes, chosen)
+    mask = check_mask(adata, mask_var)
+    if known_proportions is None:
+        known = Known.of_profiles(adata, known_profiles, n_types, chosen, mask, modality)
+    else:
+        _refuse_options(chosen, rule, interval, known_profiles, select_genes)
+        known = Known.of_proportions(adata, known_proportions, n_types)
 
-    samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
-    check_n_types(2 if n_types == "auto" else n_types, adata.n_obs, int(mask.sum()))
-    x, depth = _prepared(adata, samples, mask, modality, normalize)
-    with serial_blas(x.size):
-        count = max(count_types(x, modality), len(names)) if n_types == "auto" else int(n_types)
-        if count < len(names):
-            raise InputError(f"`n_types` is {count}, but it includes the {len(names)} known types. Raise it.")
-        if known is not None and modality == "expression":
-            known = on_scale_of(x, known, as_given=normalize is None and not chosen.scale_free)
-        problem = FreeProblem(x, count, modality, known, N_DRAWS if interval else 0, np.random.default_rng(rng))
+    bulk = Normalized.read(adata, mask, modality, normalize, layer=layer, scale=scale, n_types=known.n_types or 2)
+    problem = known.problem(bulk, chosen, np.random.default_rng(rng))
+    if known.proportions is None:
+        found = estimate(chosen, problem, select, rule, interval)
+    else:
+        found = estimate_profiles(known.proportions, problem, rule)
 
-        if isinstance(chosen, KnownProportions):
-            outcome = _from_known_proportions(chosen, problem, rule, in_cells=bool(equilibrate))
-        else:
-            outcome = run_loop(chosen, problem, select, equilibrate, rule)
-        state = outcome.state
-        order = np.arange(count) if chosen.ordered else _by_abundance(state.proportions, len(names))
-        ends = None if interval is None else bounds(chosen, problem, select, state, interval)
-        profiles, ceg = _for_all_genes(samples, mask, depth, problem, state, rule)
-    history = pd.DataFrame(outcome.history).rename_axis("round").reset_index()
-    settings: dict[str, object] = {"n_types": count, "n_known": len(names), "equilibrate": equilibrate}
-    settings |= {"modality": modality, "normalize": normalize}
+    settings: dict[str, Any] = {
+        "n_types": problem.n_types,
+        "n_known": len(known.names),
+        "modality": modality,
+        "normalize": normalize,
+    }
     settings |= {"interval": interval, "select_genes": select_genes, "layer": layer, "scale": scale, "rng": rng}
-    in_cells = modality == "methylation" or outcome.number > 0
-    result = Result(
-        function="iecp",
-        cell_types=[*names, *component_names(count - len(names), taken=names)],
-        proportions=closure(state.proportions)[:, order],
-        unit="cells" if in_cells else "rna" if normalize or chosen.scale_free else None,
-        profiles=profiles[:, order],
-        bounds=None if ends is None else (ends[0][:, order], ends[1][:, order]),
-        obs={"scale": state.scale, "fit": state.quality.fit, "unexplained": state.quality.unexplained},
-        var={"ceg": ceg, "ceg_score": ceg_scores(profiles)},
-        colors=colors,
-        params={"method": chosen.name, "options": chosen.options(), **settings, **asdict(rule)},
-        details={
-            **state.fit.details,
-            "history": history.assign(chosen=history["round"] == outcome.number),
-            "stop": outcome.stop,
-        },
-    )
-    return write_result(adata, key_added, result, copy=copy)
+    return write_result(adata, key_added, _as_result(bulk, known, found, settings | asdict(rule)), copy=copy)
 
 
 def as_free_method(method: object) -> FreeMethod:
@@ -244,52 +195,28 @@ def _selector(select_genes: int | Callable[[Floats], Any] | None, method: FreeMe
     return select
 
 
-def _prepared(
-    adata: AnnData, samples: Samples, mask: Bools, modality: Modality, normalize: Normalization | None
-) -> tuple[Floats, Floats]:
-    """The normalised values of the chosen genes, and the factor by which that divided each sample's total."""
-    require_memory(24 * adata.n_obs * mask.sum(), "Deconvolving these samples", "Choose fewer genes with `mask_var=`.")
-    x = samples.read(genes=None if mask.all() else np.flatnonzero(mask))
-    if (empty := ~(np.fmax.reduce(x, axis=1) > 0)).any():
-        raise InputError(f"The samples {listing(adata.obs_names[empty])} are empty in the genes of `mask_var`.")
-    if normalize is None or (modality == "methylation" and normalize == "total"):
-        return x, np.ones(len(x))
-    totals = x.sum(axis=1)
-    if np.isnan(totals).any():
-        raise InputError("Quantile normalisation needs complete data. Remove the probes with gaps, or leave it out.")
-    return normalized(x, normalize), totals / totals.mean()
+def _refuse_options(method: FreeMethod, rule: Rule, *others: object) -> None:
+    if method.name != "minvol" or rule.equilibrate == "published" or any(option is not None for option in others):
+        raise InputError(
+            "With `known_proportions` only profiles are estimated. Leave out `method`, `interval`, "
+            "`known_profiles`, `select_genes` and `equilibrate='published'`."
+        )
 
 
-def _from_known_proportions(
-    method: KnownProportions, problem: FreeProblem, rule: PublishedRule, *, in_cells: bool
-) -> Outcome:
-    rounds = [fit_round(method, problem, method.select_genes)]
-    if in_cells and problem.modality == "expression":
-        rounds.append(fit_round(method, problem, method.select_genes, method.scale_factors(problem.x)))
-    return Outcome(rounds[-1], len(rounds) - 1, [Record.of(state, rule) for state in rounds], "known proportions")
-
-
-def _by_abundance(proportions: Floats, n_known: int) -> Ints:
-    means = closure(proportions).mean(axis=0)
-    return np.append(np.arange(n_known), n_known + np.argsort(-means[n_known:], kind="stable"))
-
-
-def _for_all_genes(
-    samples: Samples, mask: Bools, depth: Floats, problem: FreeProblem, state: Round, rule: PublishedRule
-) -> tuple[Floats, Bools]:
-    """The profiles and CEG flags, with the genes that the mask left out. Too rarely measured probes get NaN."""
-
-    def measured(profiles: Floats, x: Floats) -> Floats:
-        if problem.modality == "expression":
-            return profiles
-        return np.where((np.isnan(x).sum(axis=0) > len(x) - problem.n_types)[:, None], np.nan, profiles)
-
-    profiles, ceg = np.empty((len(mask), problem.n_types)), np.zeros(len(mask), dtype=bool)
-    profiles[mask] = measured(state.profiles, problem.x)
-    ceg[mask] = state.score > rule.threshold if state.anchors is None else state.anchors
-    if not mask.all():
-        rest = samples.read(genes=np.flatnonzero(~mask))
-        if problem.modality == "expression":
-            rest /= (depth * state.scale)[:, None]
-        profiles[~mask] = measured(fit_profiles(replace(problem, x=rest, known_profiles=None), state.proportions), rest)
-    return profiles, ceg
+def _as_result(bulk: Normalized, known: Known, found: Estimate, settings: dict[str, Any]) -> Result:
+    state, n_types = found.state, found.state.proportions.shape[1]
+    profiles = bulk.all_profiles(state)
+    is_rna = bulk.normalization is not None or found.method.scale_free
+    return Result(
+        function="iecp",
+        cell_types=[*known.names, *component_names(n_types - len(known.names), taken=known.names)],
+        proportions=closure(state.proportions),
+        unit="cells" if found.in_cells else "rna" if is_rna else None,
+        profiles=profiles,
+        bounds=found.bounds,
+        obs={"scale": state.scale, "fit": state.quality.fit, "unexplained": state.quality.unexplained},
+        var={"ceg": bulk.all_flags(found.ceg), "ceg_score": ceg_scores(profiles)},
+        colors=known.colors,
+        params={"method": found.method.name, "options": found.method.options(), **settings},
+        details=found.details,
+    )

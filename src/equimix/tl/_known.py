@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,13 @@ import pandas as pd
 from .. import pp
 from .._adata.genes import match_genes, naming_advice
 from .._adata.truth import read_truth
-from .._utils.messages import InputError, listing
+from .._utils.messages import InputError, listing, require_count
+from .._utils.parallel import serial_blas
+from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Modality
+from ..methods.free.base import FreeMethod, FreeProblem
+from ..methods.free.minvol.rank import count_types
+from ._normalized import Normalized
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,6 +29,63 @@ if TYPE_CHECKING:
 _LEAST_GENES = 20
 # Measured proportions are rounded, and leave out debris.
 _SUM_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """The number of types, if it is stated, and the profiles or the proportions of those that have names."""
+
+    n_types: int | None
+    names: list[str] = field(default_factory=list)
+    colors: dict[str, str] = field(default_factory=dict)
+    #: Masked genes x named types.
+    profiles: Floats | None = None
+    proportions: Floats | None = None
+
+    def __post_init__(self) -> None:
+        storable_names(self.names)
+        if self.n_types is not None and self.n_types < len(self.names):
+            raise InputError(
+                f"`n_types` is {self.n_types}, but it includes the {len(self.names)} known types. Raise it."
+            )
+
+    @classmethod
+    def of_profiles(
+        cls,
+        adata: AnnData,
+        source: pd.DataFrame | Reference | None,
+        n_types: int | str,
+        method: FreeMethod,
+        mask: Bools,
+        modality: Modality,
+    ) -> Known:
+        if source is None:
+            return cls(_stated(n_types))
+        if not method.takes_known_profiles:
+            raise InputError(f"The method {method.name!r} takes no `known_profiles`; 'minvol' and 'prede' do.")
+        reference, profiles = _read_profiles(adata, source, mask, modality)
+        return cls(_stated(n_types), reference.cell_types, reference.colors, profiles)
+
+    @classmethod
+    def of_proportions(cls, adata: AnnData, source: str | pd.DataFrame, n_types: int | str) -> Known:
+        table = _read_proportions(adata, source, _stated(n_types))
+        return cls(table.shape[1], list(table.columns), proportions=table.to_numpy())
+
+    def problem(self, bulk: Normalized, method: FreeMethod, rng: np.random.Generator) -> FreeProblem:
+        """Count the types if that is left open, and put known profiles on the samples' scale."""
+        with serial_blas(bulk.x.size):
+            n_types = self.n_types or max(count_types(bulk.x, bulk.modality), len(self.names))
+        profiles = self.profiles
+        if profiles is not None and bulk.modality == "expression":
+            profiles = _on_scale_of(bulk.x, profiles, as_given=bulk.normalization is None and not method.scale_free)
+        return FreeProblem(bulk.x, n_types, bulk.modality, profiles, rng=rng)
+
+
+def _stated(n_types: int | str) -> int | None:
+    if isinstance(n_types, str) and n_types == "auto":
+        return None
+    require_count(n_types, "n_types", least=2)
+    return int(n_types)
 
 
 def component_names(number: int, taken: Collection[str] = ()) -> list[str]:
@@ -51,10 +114,10 @@ def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference) -> tuple
     return reference, profiles
 
 
-def read_known_profiles(
+def _read_profiles(
     adata: AnnData, source: pd.DataFrame | Reference, mask: Bools, modality: Modality
-) -> tuple[list[str], Floats, dict[str, str]]:
-    """The known types' names, their profiles over the masked genes, and their colours."""
+) -> tuple[Reference, Floats]:
+    """The known types, and their profiles over the masked genes."""
     reference, profiles = profiles_on_genes(adata, source)
     profiles = profiles[mask]
     if modality == "methylation" and (reference.cells is not None or (profiles > 1).any()):
@@ -67,10 +130,10 @@ def read_known_profiles(
             f"The known profiles of {listing(np.array(reference.cell_types)[short])} have values in only "
             f"{n_expressed[short].max()} of the {len(profiles):,} genes. {naming_advice(adata.var, reference.var)}"
         )
-    return reference.cell_types, profiles, reference.colors
+    return reference, profiles
 
 
-def on_scale_of(x: Floats, known: Floats, *, as_given: bool) -> Floats:
+def _on_scale_of(x: Floats, known: Floats, *, as_given: bool) -> Floats:
     """Give each known expression profile the samples' mean total over the genes that it covers."""
     covered = ~np.isnan(known).any(axis=1)
     ratios = known[covered].sum(axis=0) / x.mean(axis=0)[covered].sum()
@@ -84,10 +147,10 @@ def on_scale_of(x: Floats, known: Floats, *, as_given: bool) -> Floats:
     return known
 
 
-def read_known_proportions(adata: AnnData, source: str | pd.DataFrame, n_types: int | str) -> pd.DataFrame:
+def _read_proportions(adata: AnnData, source: str | pd.DataFrame, n_types: int | None) -> pd.DataFrame:
     """A row for every sample that sums to 1, in columns that determine the profiles."""
     table = read_truth(adata, source)
-    if n_types not in ("auto", table.shape[1]):
+    if n_types not in (None, table.shape[1]):
         raise InputError(f"`n_types` is {n_types}, but `known_proportions` has {table.shape[1]} types. Leave it out.")
     if (gaps := table.isna().any(axis=1)).any():
         raise InputError(f"`known_proportions` lacks values for {listing(table.index[gaps])}. Remove those samples.")

@@ -14,7 +14,8 @@ from .._utils.types import Floats, Ints, Modality, Seed
 from ..methods.based.base import BasedMethod, BasedProblem
 from ..methods.based.estimate import estimate
 from ..reference import Reference
-from ._deconvolve import as_based_method, check_reference
+from ._deconvolve import as_based_method
+from ._matched import check_reference
 
 _FOLDS = 4
 _VARIABLE_GENES = 2000

@@ -33,11 +33,24 @@ class BasedProblem:
     #: The bulk samples' annotations.
     obs: pd.DataFrame | None = None
     modality: Modality = "expression"
-    #: The unit that the result will be converted to. It matters only to ``BasedFit.bounds``.
+    #: The unit that the user asked for. It matters only to ``BasedFit.bounds``.
     unit: Unit = "cells"
     #: The coverage wanted of ``BasedFit.bounds``. A method that gives none is resampled.
     interval: float | None = None
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    @property
+    def result_unit(self) -> Unit:
+        """The unit that can be had. Every cell holds the same DNA, and a table may not say how much RNA."""
+        if self.modality == "methylation":
+            return "cells"
+        return "rna" if self.reference.cell_size is None else self.unit
+
+    def cell_size(self, own: Floats | None = None) -> Floats:
+        """What shares of the signal are divided by to give ``result_unit``. ``own`` are a method's own sizes."""
+        if self.modality == "methylation" or self.result_unit == "rna":
+            return np.ones(len(self.reference.cell_types))
+        return np.asarray(self.reference.cell_size if own is None else own)
 
     def shared_bulk(self, rows: slice = slice(None)) -> Floats:
         """These samples x the shared genes."""
@@ -53,7 +66,7 @@ class BasedFit:
     #: The signal per cell that turns ``shares`` into shares of cells, up to a factor. ``None`` takes the reference's.
     #: It must follow the user's sizes where ``reference.cell_size_given``, and is ignored if the reference has none.
     cell_size: Floats | None = None
-    #: Lower and upper bounds, samples x types, already in ``BasedProblem.unit``.
+    #: Lower and upper bounds, samples x types, already in ``BasedProblem.result_unit``.
     bounds: tuple[Floats, Floats] | None = None
     #: Values for each sample, stored as ``obs[f"{key}_{name}"]``.
     obs: dict[str, Any] = field(default_factory=dict)
@@ -62,7 +75,22 @@ class BasedFit:
 
 
 class BasedMethod(Method, ABC):
-    """A method of ``tl.deconvolve``."""
+    """The base of the methods of :func:`equimix.tl.deconvolve`. Subclass it as a frozen dataclass of settings.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> class Plain(em.methods.BasedMethod):
+    ...     def fit(self, problem):
+    ...         profiles = problem.reference.profiles.to_numpy()[:, problem.reference_genes]
+    ...         cells, squares, *_ = np.linalg.lstsq(profiles.T, problem.shared_bulk().T)
+    ...         return em.methods.BasedFit(cells.T.clip(0) * profiles.sum(axis=1), obs={"squares": squares})
+    >>> cells = em.datasets.cohort()
+    >>> bulk = em.sim.mixtures(cells, 10)
+    >>> em.tl.deconvolve(bulk, cells, donor="donor", method=Plain())
+    >>> "deconv_squares" in bulk.obs
+    True
+    """
 
     @abstractmethod
     def fit(self, problem: BasedProblem) -> BasedFit:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._utils.matrix import closure
+from ..._utils.metrics import row_correlation
 from ..._utils.parallel import serial_blas, thread_map
+from ..._utils.reads import read_size
 from ..._utils.types import Bools, Floats, Ints
 from .base import BasedProblem
 
@@ -122,12 +124,12 @@ def _compare_block(bulk: Floats, shares: Floats, expected: _Expectation) -> tupl
     mixture = shares.astype(np.float32) @ expected.profiles
     bulk = (bulk * (mixture.sum(axis=1, keepdims=True) / bulk.sum(axis=1, keepdims=True))).astype(np.float32)
     seen = bulk > 0
-    half_count = bulk.min(axis=1, keepdims=True, where=seen, initial=np.inf) / 2
+    half_count = read_size(bulk) / 2
     slack = (shares @ expected.slack).astype(np.float32)[:, None] + half_count
     allowed = mixture + slack
     bulk /= np.median(((bulk + slack) / allowed).take(expected.expressed, axis=1), axis=1, keepdims=True)
     ratio, both = (bulk + slack) / allowed, bulk + mixture
-    fit = _correlation(np.log(bulk + 0.01), np.log(mixture + 0.01), seen * both / (both + 1))
+    fit = row_correlation(np.log(bulk + 0.01), np.log(mixture + 0.01), seen * both / (both + 1))
 
     excess = np.clip((bulk - _EXCESS_FOLD * allowed) / bulk.sum(axis=1, keepdims=True), 0, _MOST_PER_GENE).sum(axis=1)
     # A missing type also dilutes the known types' markers, but not the genes that all cells have. Platforms can mimic
@@ -167,7 +169,7 @@ def _compare_methylation(problem: BasedProblem, shares: Floats) -> tuple[Floats,
         # A missing type moves a probe by at most its share. Normal noise alone would put this quantile at 3.8 medians,
         # and an array's noise not much above 0.1.
         usual, largest = np.nanquantile(np.abs(error), [0.5, 0.99], axis=1)
-        fit = _correlation(np.nan_to_num(bulk), mixture, seen.astype(float))
+        fit = row_correlation(np.nan_to_num(bulk), mixture, seen.astype(float))
         return fit, np.maximum(largest - np.minimum(3.8 * usual, 0.1), 0), np.nansum(error, axis=0), seen.sum(axis=0)
 
     fits, excesses, errors, n_seen = [], [], np.zeros(profiles.shape[1]), np.zeros(profiles.shape[1])
@@ -177,11 +179,3 @@ def _compare_methylation(problem: BasedProblem, shares: Floats) -> tuple[Floats,
         errors += error
         n_seen += seen
     return np.concatenate(fits), np.concatenate(excesses), errors / np.where(n_seen > 0, n_seen, np.nan)
-
-
-def _correlation(first: Floats, second: Floats, weight: Floats) -> Floats:
-    """The weighted correlation of each pair of rows; 0 where one is constant."""
-    weight = weight / weight.sum(axis=1, keepdims=True)
-    first, second = (values - (values * weight).sum(axis=1, keepdims=True) for values in (first, second))
-    both, own, other = ((a * b * weight).sum(axis=1) for a, b in ((first, second), (first, first), (second, second)))
-    return np.clip(both / np.maximum(np.sqrt(own * other), 1e-12), -1, 1)

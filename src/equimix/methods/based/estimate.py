@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from ..._utils.matrix import closure
 from ..._utils.messages import EquimixWarning, InputError, listing, progress
 from ..._utils.parallel import serial_blas
-from ..._utils.types import Floats
+from ..._utils.types import Floats, Unit
 from ..arcsine import to_angle, to_share
 from .base import BasedFit, BasedMethod, BasedProblem
 
@@ -30,6 +30,7 @@ class Estimate:
     shares: Floats
     #: What ``shares`` were divided by; all ones unless they were converted to cells.
     cell_size: Floats
+    unit: Unit
     bounds: tuple[Floats, Floats] | None = None
 
     @property
@@ -39,7 +40,7 @@ class Estimate:
 
 @serial_blas()
 def estimate(method: BasedMethod, problem: BasedProblem) -> Estimate:
-    """Fit, convert to ``problem.unit`` and, if ``problem.interval`` asks, bound."""
+    """Fit, convert to ``problem.result_unit`` and, if ``problem.interval`` asks, bound."""
     point = _fit_once(method, problem)
     if problem.interval is None:
         return point
@@ -48,7 +49,7 @@ def estimate(method: BasedMethod, problem: BasedProblem) -> Estimate:
 
 
 def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
-    fit, reference = method.fit(problem), problem.reference
+    fit = method.fit(problem)
     failed = ~(np.isfinite(fit.shares).all(axis=1) & (fit.shares.sum(axis=1) > 0))
     if failed.any():
         names = np.flatnonzero(failed) if problem.obs is None else problem.obs.index[failed]
@@ -56,11 +57,7 @@ def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
             f"The method {method.name!r} found none of the reference's types in {listing(names)}. Check that these "
             "samples are of the reference's tissue, remove them, or use another method."
         )
-    if problem.unit == "rna" or problem.modality == "methylation" or reference.cell_size is None:
-        cell_size: Floats = np.ones(fit.shares.shape[1])
-    else:
-        cell_size = reference.cell_size if fit.cell_size is None else fit.cell_size
-    return Estimate(fit, closure(fit.shares), cell_size)
+    return Estimate(fit, closure(fit.shares), problem.cell_size(fit.cell_size), problem.result_unit)
 
 
 def _resampled_bounds(

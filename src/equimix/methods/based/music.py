@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -70,22 +70,24 @@ class Music(BasedMethod):
     def fit(self, problem: BasedProblem) -> BasedFit:
         basis = summarise(problem)
 
-        def fit_block(rows: slice) -> tuple[Floats, Floats, Floats]:
+        def fit_block(rows: slice) -> tuple[Any, ...]:
             return self._fit_samples(problem.bulk.read(rows, basis.bulk_genes), basis)
 
         parts = zip(*thread_map(fit_block, problem.bulk.blocks(), "MuSiC"), strict=True)
-        shares, r_squared, variance = map(np.concatenate, parts)
+        shares, r_squared, variance, unsettled = map(np.concatenate, parts)
         names = sample_names(problem)
+        if unsettled.any():
+            warn(f"MuSiC had not settled in {listing(names[unsettled])} after {self.max_iter} rounds.")
         details = {"r_squared": pd.Series(r_squared, index=names), "variance": pd.DataFrame(variance, index=names)}
         return BasedFit(shares, basis.cell_size, details=details)
 
-    def _fit_samples(self, bulk: Floats, basis: Basis) -> tuple[Floats, Floats, Floats]:
-        """Shares of RNA, R squared, and the regression variance of the shares of cells."""
+    def _fit_samples(self, bulk: Floats, basis: Basis) -> tuple[Any, ...]:
+        """Shares of RNA, R squared, the regression variance of the shares of cells, and which samples still moved."""
         runs = row_blocks(len(bulk), basis.means.size, _CACHED_ENTRIES * len(basis.means))
-        shares, r_squared, variance = zip(*(self._reweight(bulk[rows], basis) for rows in runs), strict=True)
-        return np.concatenate(shares), np.concatenate(r_squared), np.concatenate(variance)
+        parts = zip(*(self._reweight(bulk[rows], basis) for rows in runs), strict=True)
+        return tuple(map(np.concatenate, parts))
 
-    def _reweight(self, bulk: Floats, basis: Basis) -> tuple[Floats, Floats, Floats]:
+    def _reweight(self, bulk: Floats, basis: Basis) -> tuple[Any, ...]:
         means, seen = basis.means, bulk > 0
         bulk = np.where(seen, closure(bulk) * _SAMPLE_TOTAL, 0)
         weights = seen.astype(np.float64)
@@ -114,7 +116,7 @@ class Music(BasedMethod):
             r_squared = 1 - spread((bulk - amounts @ means) * seen) / spread(bulk)
             noise = squares.sum(axis=1) / n_seen / (amounts / basis.cell_size).sum(axis=1) ** 2
         inverse = np.diagonal(np.linalg.pinv(grams, hermitian=True), axis1=1, axis2=2)
-        return amounts, r_squared, inverse / basis.cell_size**2 * noise[:, None]
+        return amounts, r_squared, inverse / basis.cell_size**2 * noise[:, None], np.isin(np.arange(len(bulk)), active)
 
 
 def _weighted_grams(means: Floats, weights: Floats) -> Floats:

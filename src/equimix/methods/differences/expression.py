@@ -216,8 +216,8 @@ def _fit_genes(
         parts *= (weight / (mixture + mixtures.floor + mixtures.read_value).T)[:, None]
         jacobian = (parts[:, :, None, :] * design.T).reshape(len(genes), -1, n_samples)
         misfit = weight * np.nan_to_num(mixtures.log_ratio(mixture, genes)).T
-        pull = jacobian @ misfit[:, :, None] - precision @ change.reshape(len(genes), -1, 1)
-        step = np.linalg.solve(jacobian @ jacobian.transpose(0, 2, 1) + precision, pull)
+        descent = jacobian @ misfit[:, :, None] - precision @ change.reshape(len(genes), -1, 1)
+        step = np.linalg.solve(jacobian @ jacobian.transpose(0, 2, 1) + precision, descent)
         change += (step / np.maximum(1, np.abs(step).max(axis=1, keepdims=True))).reshape(change.shape)
     change[:, :, 0] += np.log(prior.T)
     return change, variance

@@ -28,6 +28,11 @@ class FreeProblem:
     n_draws: int = 0
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
+    @property
+    def n_known(self) -> int:
+        """The number of known profiles."""
+        return 0 if self.known_profiles is None else self.known_profiles.shape[1]
+
     def on_genes(self, genes: Ints | None) -> FreeProblem:
         """The same problem on these columns; ``None`` stands for all."""
         if genes is None:
@@ -51,7 +56,20 @@ class FreeFit:
 
 
 class FreeMethod(Method, ABC):
-    """A back end of the IECP loop."""
+    """The base of the back ends of :func:`equimix.tl.iecp`. Subclass it as a frozen dataclass of settings.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> class Nearest(em.methods.FreeMethod):
+    ...     def fit(self, problem):
+    ...         likeness = np.corrcoef(problem.x)[:, : problem.n_types] ** 50
+    ...         return em.methods.FreeFit(likeness / likeness.sum(axis=1, keepdims=True))
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(), 10)
+    >>> em.tl.iecp(bulk, 3, method=Nearest())
+    >>> bulk.uns["iecp"]["params"]["method"]
+    'nearest'
+    """
 
     #: Rescaling samples only rescales the fit's columns, so the rounds of equilibration need no refit.
     scale_free: ClassVar[bool] = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,9 +20,10 @@ _LEAST_CEGS = 5
 
 
 @dataclass(frozen=True)
-class PublishedRule:
-    """The settings of the paper's equilibration."""
+class Rule:
+    """How to equilibrate: not at all (``False``), by our rule (``True``), or by the paper's with its settings."""
 
+    equilibrate: bool | Literal["published"] = True
     threshold: float = 0.98
     max_rounds: int = 20
     burn_in: int = 0
@@ -34,6 +35,10 @@ class PublishedRule:
         require_count(self.burn_in, "burn_in", least=0)
         require_count(self.max_rounds, "max_rounds", least=self.burn_in + 1)
         require_choice(self.choose, ("ceg", "error"), "`choose`")
+        require_choice(self.equilibrate, (True, False, "published"), "`equilibrate`")
+        is_changed = any(getattr(self, setting.name) != setting.default for setting in fields(self)[1:])
+        if is_changed and self.equilibrate != "published":
+            raise InputError("`threshold`, `max_rounds`, `burn_in` and `choose` need `equilibrate='published'`.")
 
 
 class Record(NamedTuple):
@@ -43,7 +48,7 @@ class Record(NamedTuple):
     error: float
 
     @classmethod
-    def of(cls, state: Round, rule: PublishedRule) -> Record:
+    def of(cls, state: Round, rule: Rule) -> Record:
         return cls(int(np.count_nonzero(state.score > rule.threshold)), state.error)
 
 
@@ -57,16 +62,14 @@ class Outcome:
     stop: str
 
 
-def run_loop(
-    method: FreeMethod, problem: FreeProblem, select: Selector, equilibrate: bool | str, rule: PublishedRule
-) -> Outcome:
-    """Fit without equilibration (``False``), with our rule (``True``) or with the paper's (``"published"``)."""
+def run_loop(method: FreeMethod, problem: FreeProblem, select: Selector, rule: Rule) -> Outcome:
+    """Fit, and equilibrate as the rule says."""
     first = fit_round(method, problem, select)
-    if equilibrate == "published":
+    if rule.equilibrate == "published":
         return _choose_round(method, problem, select, first, rule)
     history = [Record.of(first, rule)]
     # Every cell holds the same amount of DNA, so beta values mix in shares of cells already.
-    if not equilibrate or problem.modality == "methylation":
+    if not rule.equilibrate or problem.modality == "methylation":
         return Outcome(first, 0, history, "not equilibrated")
     anchors = anchors_of(first)
     state = replace(first.reweighted(first.totals / anchors.sizes), anchors=anchors.ceg)
@@ -96,9 +99,7 @@ def published_rounds(
         yield replace(state, anchors=ceg)
 
 
-def _choose_round(
-    method: FreeMethod, problem: FreeProblem, select: Selector, first: Round, rule: PublishedRule
-) -> Outcome:
+def _choose_round(method: FreeMethod, problem: FreeProblem, select: Selector, first: Round, rule: Rule) -> Outcome:
     def merit(record: Record) -> float:
         return record.n_ceg if rule.choose == "ceg" else -record.error
 
@@ -118,6 +119,7 @@ def _choose_round(
             break
         if number == rule.max_rounds:
             stop = "round limit"
+            warn(f"The CEGs had not settled after {number} rounds; the best so far is kept. Raise `max_rounds`.")
             break
     if chosen == 0:
         warn(

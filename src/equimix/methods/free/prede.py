@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._utils.messages import InputError, progress, require_count
+from ..._utils.messages import InputError, progress, require_count, warn
 from ..._utils.types import Floats, Ints, Modality
 from .alternating import alternate, cluster_start, profile_constraint
 from .base import FreeFit, FreeMethod, FreeProblem
@@ -63,8 +63,10 @@ class Prede(FreeMethod):
 
     def fit(self, problem: FreeProblem) -> FreeFit:
         covered = _covered(problem)
-        proportions, profiles, _, n_iter = self._factorise(problem.on_genes(covered))
-        return FreeFit(proportions, profiles if covered is None else None, details={"n_iter": n_iter})
+        proportions, profiles, _, details = self._factorise(problem.on_genes(covered))
+        if not details["converged"]:
+            warn(f"PREDE had not settled after {self.max_iter} iterations. Raise `max_iter`, or `tol`.")
+        return FreeFit(proportions, profiles if covered is None else None, details=details)
 
     def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
         problem = problem.on_genes(_covered(problem))
@@ -78,21 +80,21 @@ class Prede(FreeMethod):
         n_parameters = np.array(candidates) * sum(problem.x.shape) - n_fixed
         return {"aic": corrected_aic(np.array(misfits), int(np.sum(~np.isnan(problem.x))), n_parameters)}
 
-    def _factorise(self, problem: FreeProblem) -> tuple[Floats, Floats, float, int]:
-        """Proportions, profiles, the residual sum of squares and the number of iterations."""
+    def _factorise(self, problem: FreeProblem) -> tuple[Floats, Floats, float, dict[str, int]]:
+        """Proportions, profiles, the residual sum of squares, and how the iteration ended."""
         x, known = problem.x, problem.known_profiles
-        n_unknown = problem.n_types - (0 if known is None else known.shape[1])
+        n_unknown = problem.n_types - problem.n_known
         start = cluster_start(x, n_unknown, "ward") if n_unknown else np.empty((x.shape[1], 0))
         steps = alternate(x, start, "simplex", profile_constraint(problem.modality), known)
         tolerance, gaps = self.tol * (np.nanmax(x) / _LARGEST) ** 2, np.flatnonzero(np.isnan(x))
-        misfits = [0.0]
+        misfits, converged = [0.0], False
         for proportions, profiles in progress(islice(steps, self.max_iter), "PREDE", self.max_iter):
             residuals = (proportions @ profiles.T - x).ravel()
             residuals[gaps] = 0
             misfits.append(residuals @ residuals)
-            if n_unknown == 0 or abs(misfits[-1] - misfits[-2]) < tolerance:
+            if converged := bool(n_unknown == 0 or abs(misfits[-1] - misfits[-2]) < tolerance):
                 break
-        return proportions, profiles, misfits[-1], len(misfits) - 1
+        return proportions, profiles, misfits[-1], {"n_iter": len(misfits) - 1, "converged": converged}
 
 
 def corrected_aic(misfits: Floats, n_values: int, n_parameters: Ints) -> Floats:

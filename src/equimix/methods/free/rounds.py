@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._utils.matrix import closure, row_blocks
 from ..._utils.messages import InputError, listing
+from ..._utils.metrics import row_correlation
 from ..._utils.parallel import thread_map
 from ..._utils.types import Bools, Floats, Ints, Modality
 from ...solvers import least_squares
@@ -126,23 +127,16 @@ def judge(x: Floats, amounts: Floats, profiles: Floats, modality: Modality) -> Q
     by_type = np.ascontiguousarray(profiles.T)
 
     def measures(rows: slice) -> Floats:
-        values, fitted = x[rows], amounts[rows] @ by_type
-        counts = x.shape[1]
+        values, fitted, seen = x[rows], amounts[rows] @ by_type, None
         if modality == "methylation":
             seen = ~np.isnan(values)
-            values, fitted, counts = np.where(seen, values, 0), fitted * seen, seen.sum(axis=1)
+            values, fitted = np.where(seen, values, 0), fitted * seen
         residuals = values - fitted
         residual_squares, squares = np.vecdot(residuals, residuals), np.vecdot(values, values)
         unexplained = np.maximum(residuals, 0, out=residuals).sum(axis=1) / values.sum(axis=1)
         if modality == "expression":
             values, fitted = np.sqrt(values, out=residuals), np.sqrt(fitted, out=fitted)
-        sums, fitted_sums = values.sum(axis=1), fitted.sum(axis=1)
-        covariance = np.vecdot(values, fitted) - sums * fitted_sums / counts
-        variances = (np.vecdot(values, values) - sums**2 / counts) * (
-            np.vecdot(fitted, fitted) - fitted_sums**2 / counts
-        )
-        fit = np.divide(covariance, np.sqrt(np.abs(variances)), out=np.zeros(len(values)), where=variances > 0)
-        return np.array([residual_squares, squares, np.clip(fit, -1, 1), unexplained])
+        return np.array([residual_squares, squares, row_correlation(values, fitted, seen), unexplained])
 
     blocks = row_blocks(len(x), x.shape[1], 2**17)
     return Quality(*np.hstack(list((thread_map if len(blocks) > 16 else map)(measures, blocks))))

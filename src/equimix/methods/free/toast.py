@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._utils.messages import InputError, progress, require_count
+from ..._utils.messages import InputError, logger, progress, require_count
 from ..._utils.types import Floats, Ints, Modality
 from .alternating import cluster_start
 from .base import FreeFit, FreeMethod, FreeProblem
@@ -81,9 +81,12 @@ class Toast(FreeMethod):
             if (genes := np.sort(step.next_genes).tobytes()) in seen:
                 break
             seen.add(genes)
+        else:
+            logger.info("TOAST's genes had not settled after %d rounds; the best so far is kept.", self.max_iter)
         errors = np.array([step.rmse for step in steps])
         best = int(errors.argmin())
-        return FreeFit(steps[best].proportions, details={"rmse_by_iteration": errors, "chosen_iteration": best})
+        details = {"rmse_by_iteration": errors, "chosen_iteration": best, "converged": len(seen) < len(steps)}
+        return FreeFit(steps[best].proportions, details=details)
 
     def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
         problem = problem.on_genes(self.select_genes(problem.x))

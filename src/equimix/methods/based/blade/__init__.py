@@ -1,4 +1,8 @@
-"""BLADE: a log-normal model of each type's expression in each sample, fitted by variational inference."""
+"""BLADE: a log-normal model of each type's expression in each sample, fitted by variational inference.
+
+It maximises ``E_q[log p(bulk, expression, shares)] - E_q[log q]``, where
+``log(bulk) ~ Normal(log(shares @ exp(expression)), noise)``.
+"""
 
 from __future__ import annotations
 

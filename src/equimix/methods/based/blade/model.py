@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from ...._utils.messages import progress
+from ...._utils.messages import progress, warn
 from ...._utils.types import Floats
 
 _NOISE_FLOOR = 0.1
@@ -147,6 +147,8 @@ class Model:
             value, posterior = -float(found.fun), chart.locate(found.x)
             if value - before < tol * self.logs.size:
                 break
+        else:
+            warn(f"BLADE had not settled after {_MAX_RUNS * _STEPS_PER_RUN:,} steps; its bound was still rising.")
         return value, posterior
 
 

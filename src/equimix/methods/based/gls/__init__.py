@@ -1,4 +1,7 @@
-"""The default reference-based method: generalised least squares, first of the cohort and then of each sample."""
+"""The default reference-based method: generalised least squares, first of the cohort and then of each sample.
+
+With ``r = bulk / (w @ profiles) - 1``, it minimises ``r' inv(V) r / 2 - prior * sum(log(shares))``.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ import numpy as np
 
 from ...._utils.matrix import closure, row_blocks
 from ...._utils.parallel import thread_map
+from ...._utils.reads import read_size
 from ...._utils.types import Bools, Floats, Modality
 from ....solvers import least_squares
 from ..base import BasedFit, BasedMethod, BasedProblem
@@ -64,12 +68,10 @@ class GLS(BasedMethod):
 def _sizes(problem: BasedProblem) -> tuple[Floats, Floats | float]:
     """What turns shares of the signal into the problem's unit, and the variance of its logarithm between donors."""
     reference = problem.reference
-    if problem.unit == "rna" or problem.modality == "methylation" or reference.cell_size is None:
-        return np.ones(len(reference.cell_types)), 0
-    if reference.cells is None:
-        return reference.cell_size, 0
+    if reference.cells is None or problem.result_unit == "rna":
+        return problem.cell_size(), 0
     sizes, variance = cell_sizes(reference)
-    return reference.cell_size if reference.cell_size_given else sizes, variance
+    return problem.cell_size(None if reference.cell_size_given else sizes), variance
 
 
 def _expression_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
@@ -78,7 +80,7 @@ def _expression_markers(problem: BasedProblem) -> tuple[Signature, Floats]:
     def survey(rows: slice) -> tuple[Bools, float]:
         values = problem.shared_bulk(rows)
         seen = values > 0
-        least = values.min(axis=1, where=seen, initial=np.inf)
+        least = read_size(values)[:, 0]
         # Zeros, and a least value that many genes share, mean that it is one read, however the sample was scaled.
         counted = ~seen.all(axis=1) & ((values == least[:, None]).sum(axis=1) >= 5)
         return np.asarray(seen.any(axis=0)), (counted * least / values.mean(axis=1)).sum()

@@ -99,7 +99,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, de
     cell_variance = np.maximum(cell_variance, profiles * one_count[:, None])
     profile_variance = cell_variance / reference.n_cells[:, None]
     genes = _markers(profiles, profile_variance, measured, detection_limit)
-    trusted = _without_lucky_counts(profiles, profile_variance, one_count / reference.n_cells)[:, genes]
+    trusted = _shrink_low_counts(profiles, profile_variance, one_count / reference.n_cells)[:, genes]
     profiles, cell_variance = profiles[:, genes], cell_variance[:, genes]
 
     # An axis matters as far as it shows in a mixture, so genes are scaled by their level in all types too.
@@ -157,7 +157,7 @@ def _variance(cells: Any, profile: Floats) -> Floats:
     return (squares - 2 * profile * (depth @ cells) + profile**2 * (depth @ depth)) / len(depth)
 
 
-def _without_lucky_counts(profiles: Floats, variance: Floats, one_count: Floats) -> Floats:
+def _shrink_low_counts(profiles: Floats, variance: Floats, one_count: Floats) -> Floats:
     """Lower each value that rests on few counts to its posterior mean.
 
     A type with few cells has many false markers, a count or two that the others lack, and would be underestimated.

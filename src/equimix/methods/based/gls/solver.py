@@ -59,23 +59,25 @@ def regress(samples: Floats, model: ErrorModel, start: Floats, n_steps: int) -> 
         mixture = weights @ model.profiles + model.floor
         ratio = (samples + model.floor) / mixture - 1
         variance = model.relative + (model.counting + weights**2 @ model.by_type / mixture) / mixture
-        surprise = (ratio if residual is None else residual) ** 2 / variance
-        dispersion = np.maximum(np.median(surprise, axis=1, keepdims=True) / _NORMAL_MEDIAN_SQUARE, _LEAST_DISPERSION)
-        root = np.sqrt((model.tails + 1) / (model.tails + surprise / dispersion) / variance)
+        squared_z = (ratio if residual is None else residual) ** 2 / variance
+        dispersion = np.maximum(np.median(squared_z, axis=1, keepdims=True) / _NORMAL_MEDIAN_SQUARE, _LEAST_DISPERSION)
+        root = np.sqrt((model.tails + 1) / (model.tails + squared_z / dispersion) / variance)
 
         np.multiply(linear, (root / mixture).astype(np.float32)[:, None], out=design[:, : len(linear)])
         np.multiply(ratio_axes, root.astype(np.float32)[:, None], out=design[:, len(linear) :])
         units[:, n_types : len(linear)] = weights[:, model.axis_types]
         gram = (design @ design.transpose(0, 2, 1)) * units[:, :, None] * units[:, None, :]
-        pull = (design @ (ratio * root).astype(np.float32)[..., None]) * units[..., None]
+        descent = (design @ (ratio * root).astype(np.float32)[..., None]) * units[..., None]
         diagonal = np.einsum("nii->ni", gram)
         diagonal *= 1 + _DAMPING
         diagonal[:, axes] += 1
 
-        absorbed = np.linalg.solve(gram[:, axes, axes], np.concatenate([gram[:, axes, types], pull[:, axes]], axis=2))
+        absorbed = np.linalg.solve(
+            gram[:, axes, axes], np.concatenate([gram[:, axes, types], descent[:, axes]], axis=2)
+        )
         taken = gram[:, types, axes] @ absorbed
         curvature = (gram[:, types, types] - taken[..., :-1]) / dispersion[..., None]
-        slope = (pull[:, types, 0] - taken[..., -1]) / dispersion
+        slope = (descent[:, types, 0] - taken[..., -1]) / dispersion
         slope -= model.prior * n_types / weights.sum(axis=1, keepdims=True)
         step = _barrier_minimum(curvature, slope, weights, model.prior) - weights
 
@@ -94,8 +96,8 @@ def _barrier_minimum(curvature: Floats, slope: Floats, start: Floats, barrier: f
 
     weights, dual, identity = start, barrier / start, np.eye(start.shape[1])
     for _ in range(50):
-        pull = slope - np.einsum("nij,nj->ni", curvature, weights - start) + barrier / weights
-        step = np.linalg.solve(curvature + identity * (dual / weights)[:, None], pull[..., None])[..., 0]
+        descent = slope - np.einsum("nij,nj->ni", curvature, weights - start) + barrier / weights
+        step = np.linalg.solve(curvature + identity * (dual / weights)[:, None], descent[..., None])[..., 0]
         dual = advance(dual, (barrier - dual * step) / weights - dual)
         weights = advance(weights, step)
         if np.abs(step / weights).max() < 1e-6:

@@ -1,4 +1,8 @@
-"""The procedure published as CIBERSORT: nu-support-vector regression on a signature of marker genes."""
+"""The procedure published as CIBERSORT: nu-support-vector regression on a signature of marker genes.
+
+For a standardised sample ``y`` and signature ``S`` it minimises
+``|w|^2 / 2 + nu G epsilon + sum(max(|y - S w - b| - epsilon, 0))``. The shares are the positive part of ``w``.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ import pandas as pd
 
 from ...._utils.matrix import closure, row_blocks
 from ...._utils.messages import InputError, listing, progress, require_count
+from ...._utils.metrics import row_correlation
 from ...._utils.parallel import thread_map
 from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
@@ -142,5 +147,5 @@ def _regress(design: Floats, bulk: Floats) -> tuple[Floats, Floats]:
     errors = np.sqrt(((shares @ design - targets[:, None]) ** 2).mean(axis=2))
     samples, best = np.arange(len(bulk)), np.where(found, errors, np.inf).argmin(axis=1)
     shares = shares[samples, best]
-    correlations = (_standardise(shares @ design, axis=1) * targets).sum(axis=1) / (design.shape[1] - 1)
+    correlations = row_correlation(shares @ design, targets)
     return shares, np.column_stack([_NUS[best], errors[samples, best], correlations])

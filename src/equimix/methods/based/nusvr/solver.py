@@ -7,6 +7,7 @@ equations, where the usual dual has 2G variables. ``epsilon >= 0`` holds by itse
 
 import numpy as np
 
+from ...._utils.messages import warn
 from ...._utils.parallel import kernel
 from ...._utils.types import Floats
 
@@ -21,20 +22,23 @@ def fit_nusvr(design: Floats, targets: Floats, nus: Floats) -> Floats:
     upper = np.vstack([design, ones, ones])
     constraints = np.ascontiguousarray(np.hstack([upper, np.vstack([-upper[:-1], ones])]))
     solutions = np.zeros((len(targets), len(nus), len(upper)))
+    settled = True
     for target, row in zip(targets, solutions, strict=True):
         bounds = np.concatenate([target, -target])
         for nu, solution in zip(nus, row, strict=True):
-            _minimise(constraints, bounds, float(nu), solution, np.empty((10, len(bounds))))
+            settled &= _minimise(constraints, bounds, float(nu), solution, np.empty((10, len(bounds))))
+    if not settled:
+        warn(f"The support-vector regression had not settled after {_MAX_STEPS} steps.")
     return solutions[:, :, :-2]
 
 
 @kernel(fastmath=True)
-def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: Floats) -> None:
-    """Solve for ``z``, which starts at zero, under ``z @ constraints + excess - slack = bounds``."""
+def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: Floats) -> bool:
+    """Solve for ``z``, which starts at zero, under ``z @ constraints + excess - slack = bounds``. True if settled."""
     size, count = constraints.shape
     # Each constraint's multiplier lies between 0 and 1; `spare` is 1 less it, kept apart for precision.
     dual, spare, slack, excess, weight = work[0], work[1], work[2], work[3], work[4]
-    d_dual, d_slack, d_excess, pull, scaled = work[5], work[6], work[7], work[8], work[9]
+    d_dual, d_slack, d_excess, per_constraint, scaled = work[5], work[6], work[7], work[8], work[9]
     normal, step = np.empty((size, size)), np.empty(size)
     for i in range(count):
         dual[i], spare[i] = nu / 2, 1 - nu / 2
@@ -48,7 +52,7 @@ def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: F
             d_slack[i], d_excess[i] = -slack[i], -excess[i]
         gap /= 2 * count
         if gap < _MEAN_GAP:
-            return
+            return True
         for a in range(size):  # the normal matrix, and its Cholesky factor in the same pass
             for i in range(count):
                 scaled[i] = weight[i] * constraints[a, i]
@@ -64,11 +68,11 @@ def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: F
         for corrector in range(2):
             for i in range(count):
                 d_dual[i] = weight[i] * (d_slack[i] - d_excess[i])
-                pull[i] = dual[i] + d_dual[i]
+                per_constraint[i] = dual[i] + d_dual[i]
             for a in range(size):
                 entry = -z[a] if a < size - 2 else 0.0 if a == size - 2 else -nu * count / 2
                 for i in range(count):
-                    entry += constraints[a, i] * pull[i]
+                    entry += constraints[a, i] * per_constraint[i]
                 for c in range(a):
                     entry -= normal[a, c] * step[c]
                 step[a] = entry / normal[a, a]
@@ -83,10 +87,10 @@ def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: F
                 falling, rising = -d_dual[i] / dual[i], d_dual[i] / spare[i]
                 d_slack[i] += slack[i] * falling
                 d_excess[i] += excess[i] * rising
-                pull[i] = max(max(falling, rising), max(-d_slack[i] / slack[i], -d_excess[i] / excess[i]))
+                per_constraint[i] = max(max(falling, rising), max(-d_slack[i] / slack[i], -d_excess[i] / excess[i]))
             steepest = _STEP_BACK
             for i in range(count):
-                steepest = pull[i] if pull[i] > steepest else steepest
+                steepest = per_constraint[i] if per_constraint[i] > steepest else steepest
             length = _STEP_BACK / steepest
             if corrector:
                 break
@@ -106,3 +110,4 @@ def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: F
             excess[i] += length * d_excess[i]
         for a in range(size):
             z[a] += length * step[a]
+    return False

@@ -1,4 +1,7 @@
-"""CAM3.0, convex analysis of mixtures (Wang et al. 2016)."""
+"""CAM3.0, convex analysis of mixtures (Wang et al. 2016).
+
+Among the centres of clusters of genes, it seeks the corners ``A`` that minimise ``|x - A S|^2`` over ``S >= 0``.
+"""
 
 from __future__ import annotations
 

@@ -27,12 +27,12 @@ class _Cone:
         self.points, self.residuals = points.copy(), points.copy()
         self.weights = np.zeros((len(centres), len(points)))
         self.corners: Corners = frozenset()
-        # Less of a pull than this is the rounding error of a point inside the cone.
-        self.least_pull = 1e-11 * np.linalg.norm(points, axis=1)
+        # A smaller gradient than this is the rounding error of a point inside the cone.
+        self.least_gradient = 1e-11 * np.linalg.norm(points, axis=1)
 
     def move(self, corners: Corners, points: Floats | None = None) -> None:
         left, joined, kept = sorted(self.corners - corners), sorted(corners - self.corners), sorted(corners)
-        affected = self.weights[left].any(axis=0) | (self.centres[joined] @ self.residuals.T > self.least_pull).any(
+        affected = self.weights[left].any(axis=0) | (self.centres[joined] @ self.residuals.T > self.least_gradient).any(
             axis=0
         )
         if points is not None:

@@ -1,4 +1,8 @@
-"""CDSeq (Kang et al. 2019)."""
+"""CDSeq (Kang et al. 2019).
+
+It gives the posterior mean of ``reads[i] ~ Multinomial(shares[i] @ profiles)``, with ``shares[i] ~ Dirichlet(alpha)``
+and each profile ``~ Dirichlet(beta)``.
+"""
 
 from __future__ import annotations
 

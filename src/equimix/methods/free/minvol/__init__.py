@@ -1,4 +1,8 @@
-"""The default reference-free method: the simplex whose facets the genes lie on."""
+"""The default reference-free method: the simplex whose facets the genes lie on.
+
+With ``d`` a gene's depth inside a facet, in standard deviations, it maximises
+``sum(log(Phi(d) + absent * phi(d))) - pressure * log(volume)``.
+"""
 
 from __future__ import annotations
 
@@ -63,14 +67,14 @@ class Minvol(FreeMethod):
                 f"Only {genes.n_independent} genes are measured in half of the samples, too few for "
                 f"{problem.n_types} cell types. Give more genes, or ask for fewer types."
             )
-        subspace = supported_subspace(genes, problem.n_types, max(1, _n_known(problem)))
+        subspace = supported_subspace(genes, problem.n_types, max(1, problem.n_known))
         n_batches = 0
         if problem.modality == "expression" and subspace.size == problem.n_types and _has_rival(genes, subspace):
             genes, n_batches = without_batches(genes, widened(genes, subspace), problem.n_types, ROUGHLY_NORMAL)
             subspace = find_subspace(genes, problem.n_types) if n_batches else subspace
         solution = _solve(problem, genes, subspace)
         shares = solution.shares @ solution.membership
-        n_known = _n_known(problem)
+        n_known = problem.n_known
         order = np.append(np.arange(n_known), n_known + np.argsort(-shares.mean(axis=0)[n_known:], kind="stable"))
         solution = replace(solution, membership=solution.membership[:, order])
         draws = _draw_shares(solution, genes, problem) if problem.n_draws else None
@@ -91,10 +95,6 @@ class _Solution:
     scales: Floats
     #: Corners x types, rows summing to 1.
     membership: Floats
-
-
-def _n_known(problem: FreeProblem) -> int:
-    return 0 if problem.known_profiles is None else problem.known_profiles.shape[1]
 
 
 def _solve(problem: FreeProblem, genes: Genes, subspace: Subspace) -> _Solution:

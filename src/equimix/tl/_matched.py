@@ -1,0 +1,120 @@
+"""Bulk samples and a reference, checked and lined up gene by gene."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .. import pp
+from .._adata.check import MAX_TYPES, check_bulk, check_mask
+from .._adata.genes import GeneMatch, match_genes, naming_advice, uninformed_types
+from .._utils.messages import InputError, listing
+from .._utils.parallel import thread_map
+from .._utils.storable import storable_names
+from .._utils.types import Bools, Floats, Ints, Modality, Scale
+from ..methods.based.base import BasedProblem
+from ..reference import Reference
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """A problem, and the way back from its genes to the bulk's columns."""
+
+    problem: BasedProblem
+    match: GeneMatch
+    #: The problem's genes, as positions among the shared ones.
+    fitted: Ints
+
+    @classmethod
+    def of(
+        cls,
+        adata: AnnData,
+        reference: Reference,
+        modality: Modality,
+        *,
+        layer: str | None,
+        scale: Scale | None,
+        mask_var: str | Bools | None,
+    ) -> Matched:
+        mask = check_mask(adata, mask_var)
+        check_reference(reference, modality)
+        # Names come before values: a transposed table would otherwise be reported as empty samples.
+        match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
+        bulk = replace(check_bulk(adata, layer=layer, scale=scale, modality=modality), gene_codes=match.bulk_codes)
+        if modality == "methylation" and not (match.bulk_codes is None and match.reference_codes is None):
+            raise InputError("Some probe names repeat, and beta values cannot be summed. Average or remove them.")
+        if match.reference_codes is not None:
+            reference = reference._sum_genes(match.reference_codes)
+        fitted = np.unique(match.shared_position[mask & (match.shared_position >= 0)])
+        genes = match.bulk_genes[fitted], match.reference_genes[fitted]
+        problem = BasedProblem(bulk, reference, *genes, obs=adata.obs, modality=modality)
+        _check_overlap(problem, adata, match)
+        return cls(problem, match, fitted)
+
+    def profiles(self) -> Floats:
+        """The reference's, as the bulk's columns x types."""
+        return self.match.to_bulk_columns(self.problem.reference.profiles.to_numpy().T[self.match.reference_genes])
+
+    def on_bulk_genes(self, values: Floats) -> Floats:
+        """Spread a value for each fitted gene over the bulk's columns, with NaN for the others."""
+        shared = np.full(len(self.match.bulk_genes), np.nan)
+        shared[self.fitted] = values
+        return self.match.to_bulk_columns(shared)
+
+
+def as_reference(source: Reference | AnnData | pd.DataFrame, **options: Any) -> Reference:
+    """A finished reference as it is, or one built with the options that are not ``None``."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if not isinstance(source, Reference):
+        return pp.reference(source, **given)
+    if given:
+        raise InputError(f"{listing(given)} cannot change a finished Reference. Pass them to `pp.reference` instead.")
+    return source
+
+
+def check_reference(reference: Reference, modality: Modality) -> None:
+    """Refuse a reference that no method can use."""
+    n_types = len(storable_names(reference.cell_types))
+    if n_types < 2:
+        raise InputError(f"The reference has only the type {listing(reference.cell_types)}; at least two are needed.")
+    if n_types > MAX_TYPES:
+        raise InputError(
+            f"The reference has {n_types:,} cell types and the limit is {MAX_TYPES}. Merge types; or, if these are "
+            f"genes ({listing(reference.cell_types[:3])}), transpose the table to cell types x genes."
+        )
+    if modality == "methylation" and (reference.cells is not None or reference.type_sums.max() > 1):
+        raise InputError("For methylation the reference must be a cell types x probes table of beta values (0 to 1).")
+
+
+def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> None:
+    """Every sample needs values among the shared genes, and every type genes that set it apart."""
+
+    def coverage(rows: slice) -> tuple[Bools, Bools]:
+        seen = problem.shared_bulk(rows) > 0
+        return np.asarray(seen.any(axis=1)), np.asarray(seen.any(axis=0))
+
+    by_sample, by_gene = zip(*thread_map(coverage, problem.bulk.blocks()), strict=True)
+    reference, n_shared = problem.reference, len(problem.bulk_genes)
+    # A gene that the bulk measures as zero is evidence too, unless nearly all are: then the table was padded.
+    measured = np.any(by_gene, axis=0)
+    kept = problem.reference_genes if measured.mean() > 0.05 else problem.reference_genes[measured]
+    short = uninformed_types(reference.type_sums, kept, problem.modality)
+    if short or len(kept) < len(reference.cell_types):
+        losses = [f"{reference.cell_types[row]} ({left} of {total:,})" for row, (left, total) in short.items()]
+        raise InputError(
+            f"Only {len(kept):,} of the bulk's {adata.n_vars:,} genes and the reference's {len(reference.var):,} can "
+            f"be used, matching on {match.matched_on}. Too few of the genes that set a type apart are left for "
+            f"{listing(losses or reference.cell_types)}. {naming_advice(adata.var, reference.var)}"
+        )
+    empty = ~np.concatenate(by_sample)
+    if empty.any():
+        raise InputError(
+            f"The samples {listing(adata.obs_names[empty])} are zero in all {n_shared:,} genes shared with the "
+            "reference. Remove them."
+        )

@@ -1,0 +1,85 @@
+"""Bulk samples as the reference-free methods take them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, get_args
+
+import numpy as np
+
+from .._adata.check import check_bulk, check_n_types
+from .._utils.matrix import Samples, require_memory
+from .._utils.messages import InputError, listing, require_choice
+from .._utils.types import Bools, Floats, Modality, Scale
+from ..methods.free.base import FreeProblem
+from ..methods.free.rounds import Round, fit_profiles
+from ..pp._normalize import Normalization, normalized
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@dataclass(frozen=True, eq=False)
+class Normalized:
+    """The normalised values of the masked genes, and the way back from those to all genes."""
+
+    x: Floats
+    modality: Modality
+    normalization: Normalization | None
+    samples: Samples
+    mask: Bools
+    #: The factor by which normalising divided each sample's total.
+    depth: Floats
+
+    @classmethod
+    def read(
+        cls,
+        adata: AnnData,
+        mask: Bools,
+        modality: Modality,
+        normalization: Normalization | None,
+        *,
+        layer: str | None,
+        scale: Scale | None,
+        n_types: int = 2,
+    ) -> Normalized:
+        require_choice(normalization, (*get_args(Normalization), None), "normalisation")
+        samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
+        check_n_types(n_types, adata.n_obs, int(mask.sum()))
+        require_memory(24 * adata.n_obs * mask.sum(), "Fitting these samples", "Choose fewer genes with `mask_var=`.")
+        x, depth = samples.read(genes=None if mask.all() else np.flatnonzero(mask)), np.ones(adata.n_obs)
+        if (empty := ~(np.fmax.reduce(x, axis=1) > 0)).any():
+            raise InputError(f"The samples {listing(adata.obs_names[empty])} are empty in the genes of `mask_var`.")
+        if normalization is not None and (modality, normalization) != ("methylation", "total"):
+            totals = x.sum(axis=1)
+            if np.isnan(totals).any():
+                raise InputError(
+                    "Quantile normalisation needs complete data. Remove the probes with gaps, or leave it out."
+                )
+            x, depth = normalized(x, normalization), totals / totals.mean()
+        return cls(x, modality, normalization, samples, mask, depth)
+
+    def all_profiles(self, state: Round) -> Floats:
+        """The round's profiles, with those of the genes that the mask left out. Too rarely measured probes get NaN."""
+        n_types = state.profiles.shape[1]
+
+        def measured(profiles: Floats, x: Floats) -> Floats:
+            if self.modality == "expression":
+                return profiles
+            return np.where((np.isnan(x).sum(axis=0) > len(x) - n_types)[:, None], np.nan, profiles)
+
+        profiles = np.empty((len(self.mask), n_types))
+        profiles[self.mask] = measured(state.profiles, self.x)
+        if not self.mask.all():
+            rest = self.samples.read(genes=np.flatnonzero(~self.mask))
+            if self.modality == "expression":
+                rest /= (self.depth * state.scale)[:, None]
+            fitted = fit_profiles(FreeProblem(rest, n_types, self.modality), state.proportions)
+            profiles[~self.mask] = measured(fitted, rest)
+        return profiles
+
+    def all_flags(self, flags: Bools) -> Bools:
+        """Flags of the masked genes, with False for the others."""
+        spread = np.zeros(len(self.mask), dtype=bool)
+        spread[self.mask] = flags
+        return spread
