@@ -96,6 +96,7 @@ def thread_map(
 
 
 def _on_threads(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
+    # Not joblib: it polls for results, which made short jobs 1.4 to 1.7 times slower, and lets them pile up unread.
     # Workers are single-threaded inside, so that nested calls and BLAS do not oversubscribe the cores.
     with serial_blas(), ThreadPoolExecutor(workers, initializer=_limit.set, initargs=(1,)) as pool:
         pending: deque[Future[Value]] = deque()

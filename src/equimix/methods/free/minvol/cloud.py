@@ -195,6 +195,8 @@ def _leading(
     def multiply(block: Floats) -> Floats:
         return (((block.T * row_weights) @ values * column_precisions) @ values.T * row_weights).T
 
+    # At 1,000 samples the whole fit took 1.5 times as long with SciPy's lobpcg, 1.9 with eigsh and 2.3 with
+    # scikit-learn's randomized_svd, which needs a weighted copy and takes no start.
     # The start is made of the columns themselves, so that it does not depend on the order of rows or columns.
     phases = np.outer(np.log(column_precisions) + values.max(axis=0), 1 + np.arange(2 * size))
     block = values @ np.cos(10 * phases)

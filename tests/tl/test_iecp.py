@@ -1,32 +1,20 @@
-"""tl.iecp and what works on its results, on mixtures of known make-up."""
+"""tl.iecp, on mixtures of known make-up."""
 
-import itertools
 import warnings
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, stats
-from scipy.spatial.distance import cdist
-from scipy.special import gammaln
+from scipy import sparse
 from sklearn.decomposition import NMF
 
 import equimix as em
 from equimix._utils.matrix import closure
 from equimix._utils.messages import EquimixWarning, InputError
-from equimix._utils.metrics import match_columns
-from equimix.methods.free import cdseq, loop, rounds
-from equimix.methods.free.base import FreeProblem
-from equimix.methods.free.cam3 import clusters as cam3_clusters
-from equimix.methods.free.function import FreeFunction
-from equimix.methods.free.selection import top
+from tests.planted import error, mixtures
 
-TYPES = ["B", "CD4/CD8 T", "Mono"]
 QUICK = {
     "minvol": "minvol",
     "reffreeewas": "reffreeewas",
@@ -35,30 +23,6 @@ QUICK = {
     "cam3": "cam3",
     "cdseq": em.methods.CDSeq(n_iter=100, n_reads=20_000),
 }
-
-
-def mixtures(modality="expression", noise=0.02, seed=0):
-    """Half of the genes are equal per cell. The rest are markers, which give the last type much more RNA."""
-    rng = np.random.default_rng(seed)
-    truth = rng.dirichlet([1.5, 1.5, 1.5], 24)
-    if modality == "methylation":
-        profiles = rng.beta(0.4, 0.4, (3, 600))
-        x = np.clip(truth @ profiles + rng.normal(0, noise / 2, (24, 600)), 0, 1)
-    else:
-        profiles = np.tile(rng.lognormal(4, 1, 600), (3, 1))
-        profiles[:, :300] *= np.kron(np.diag([2, 3, 6]), np.ones(100))
-        x = truth @ profiles * rng.lognormal(0, noise, (24, 600)) * rng.uniform(0.5, 2, (24, 1))
-    table = pd.DataFrame(profiles, index=TYPES, columns=[f"G{gene}" for gene in range(600)])
-    bulk = ad.AnnData(x)
-    bulk.obs_names, bulk.var_names = [f"s{sample}" for sample in range(24)], table.columns
-    bulk.obsm["truth"] = pd.DataFrame(truth, index=bulk.obs_names, columns=["B", "CD4|CD8 T", "Mono"])
-    return bulk, table
-
-
-def error(bulk, truth=None):
-    truth = bulk.obsm["truth"].to_numpy() if truth is None else truth
-    found = bulk.obsm["iecp"].to_numpy()
-    return np.sqrt(np.mean((truth - found[:, match_columns(truth, found)[1]]) ** 2))
 
 
 def under(rule):
@@ -146,21 +110,6 @@ def test_nmf_factors_become_proportions_whatever_their_scale(bulk, with_profiles
     assert_allclose(other.obsm["iecp"], bulk.obsm["iecp"], atol=1e-6)
     assert error(bulk) < 0.08
     assert bulk.uns["iecp"]["params"]["method"] == "nmf"
-
-
-def test_a_cycle_ends_the_loop_but_not_inside_the_burn_in():
-    profiles = np.array([[1.0, 1.0]] * 6 + [[1.0, 3.0]] * 8)
-    shares = np.array([[0.2, 0.8], [0.7, 0.3], [0.5, 0.5]])
-    for burn_in, n_rounds in ((0, 2), (3, 5)):
-        answers = itertools.cycle([profiles, profiles / [1, 3]])
-        method = FreeFunction(lambda x, _, answers=answers: (shares, next(answers).T))
-        rule = loop.Rule("published", burn_in=burn_in)
-        outcome = loop.run_loop(method, FreeProblem(shares @ profiles.T, 2), method.select_genes, rule)
-        assert (outcome.stop, len(outcome.history) - 1, outcome.number) == (
-            "cycle",
-            n_rounds,
-            n_rounds - 1 + bool(burn_in),
-        )
 
 
 def test_too_few_cegs_leave_the_back_end_alone(bulk):
@@ -281,123 +230,6 @@ def test_a_sample_that_is_empty_in_the_selected_genes_is_refused(bulk):
         em.tl.iecp(bulk, 3, select_genes=lambda x: np.arange(50))
 
 
-def test_markers_are_the_planted_ones(bulk, table):
-    em.tl.iecp(bulk, 3)
-    em.tl.name_types(bulk, table)
-    found = em.tl.markers(bulk, n_genes=None, min_score=0.95, norm_quantiles=(0, 1))
-    for place, name in enumerate(TYPES):
-        assert set(found["gene"][found["cell_type"] == name]) == set(bulk.var_names[100 * place : 100 * place + 100])
-
-
-def test_naming_by_markers_leaves_a_poor_match_and_can_be_finished_by_hand(bulk):
-    em.tl.iecp(bulk, 3, interval=0.9)
-    lists = {"Mono": ["g200", "G201", "absent"], TYPES[1]: "G100", "Neuron": ["G400", "G401"]}
-    with pytest.warns(EquimixWarning, match="No name fits 'component_"):
-        em.tl.name_types(bulk, lists)
-    (unnamed,) = set(bulk.obsm["iecp"]) - {"Mono", "CD4|CD8 T"}
-    with pytest.raises(InputError, match="same name"):
-        em.tl.name_types(bulk, {unnamed: "Mono"})
-    em.tl.name_types(bulk, {unnamed: "B"})
-    assert sorted(bulk.uns["iecp"]["cell_types"]) == TYPES
-    for field in (bulk.varm["iecp"], bulk.obsm["iecp_lower"], bulk.obsm["iecp_upper"]):
-        assert list(field) == list(bulk.obsm["iecp"])
-    assert bulk.obsm["iecp"].corrwith(bulk.obsm["truth"]).min() > 0.98
-
-
-def test_an_unrelated_reference_names_nothing(bulk, table):
-    em.tl.iecp(bulk, 3)
-    with pytest.warns(EquimixWarning, match="No name fits"):
-        em.tl.name_types(bulk, table.set_axis(np.random.default_rng(0).permutation(table.columns), axis=1))
-    assert list(bulk.obsm["iecp"]) == ["component_1", "component_2", "component_3"]
-
-
-def test_a_references_cell_sizes_replace_equilibration(bulk, table):
-    em.tl.iecp(bulk, 3, interval=0.9, equilibrate=False)
-    em.tl.name_types(bulk, em.pp.reference(table, cell_size=table.sum(axis=1)), use_cell_size=True)
-    assert error(bulk) < 0.01
-    assert bulk.uns["iecp"]["unit"] == "cells"
-    assert (bulk.obsm["iecp_upper"] - bulk.obsm["iecp_lower"]).max(axis=None) < 0.15
-
-
-@given(arrays(np.int64, (4, 12), elements=st.integers(0, 5)))
-def test_quantile_normalisation_keeps_order_and_ties_and_equalises_totals(counts):
-    counts[:, 0] += 1
-    values = em.pp.normalize(ad.AnnData(counts), "quantile", copy=True).layers["normalized"]
-    assert_allclose(values.sum(axis=1), counts.sum() / 4)
-    assert (np.sign(counts[:, :, None] - counts[:, None]) == np.sign(values[:, :, None] - values[:, None])).all()
-
-
-def test_quantile_normalisation_gives_the_mean_distribution(bulk):
-    em.pp.normalize(bulk, "quantile")
-    assert_allclose(np.sort(bulk.layers["normalized"]), np.tile(np.sort(bulk.X).mean(axis=0), (24, 1)))
-
-
-@given(arrays(np.float64, 30, elements=st.integers(0, 9)), st.integers(1, 40))
-def test_top_is_a_stable_sort(scores, count):
-    assert_array_equal(top(scores, count), np.argsort(-scores, kind="stable")[:count])
-
-
-def test_silent_genes_are_no_cegs():
-    assert_allclose(rounds.ceg_scores(np.array([[0.0, 0], [2, 2], [0, 3]])), [0, 1, 0.5**0.5])
-
-
-def test_cam3_counts_neighbours_as_the_full_matrix_would():
-    points = np.random.default_rng(0).normal(size=(700, 3)) + [9, 0, 0]
-    points /= np.linalg.norm(points, axis=1, keepdims=True)
-    expected = (cdist(points, points, "cosine") <= 0.02).sum(axis=1)
-    assert expected.max() > 255
-    assert_array_equal(cam3_clusters._count_neighbours(points, points, 0.98), expected)
-
-
-def test_cam3_on_noise_free_data_does_not_depend_on_rounding():
-    bulk, _ = mixtures(noise=0)
-    bulk.X = bulk.X + bulk.X[:, ::-1] * np.linspace(0, 0.3, 600)
-    other = bulk[::-1].copy()
-    other.X = other.X.astype(np.float32)
-    for data in (bulk, other):
-        em.tl.iecp(data, 3, method="cam3")
-    assert_allclose(other.obsm["iecp"][::-1], bulk.obsm["iecp"], atol=1e-5)
-
-
-@pytest.mark.parametrize("n_reads", [3, 60, 400, 10**6])
-def test_cdseq_splits_reads_multinomially(n_reads):
-    chances = np.array([0.3, 0.01, 0.09, 0.6])
-    reads, profiles = np.full((20_000, 1), n_reads), np.tile(chances, (20_000, 1))
-    drawn, by_sample = cdseq._split(reads, np.ones((1, 4)), profiles, np.random.default_rng(0))
-    assert_array_equal(drawn.sum(axis=1), n_reads)
-    assert_array_equal(drawn.sum(axis=0), by_sample[0])
-    jitter = np.random.default_rng(1).random(20_000)
-    for counts, chance in zip(drawn.T, chances, strict=True):
-        law = stats.binom(n_reads, chance)
-        assert stats.kstest(law.cdf(counts) - jitter * law.pmf(counts), "uniform").pvalue > 0.001
-
-
-def test_cdseq_samples_the_enumerated_posterior(monkeypatch):
-    reads, states, split = np.array([[4, 1], [0, 3]]), [], cdseq._split
-    weights, gaps = [], []
-    for first in itertools.product(*(range(count + 1) for count in reads.ravel())):
-        parts = np.stack([np.reshape(first, (2, 2)), reads - np.reshape(first, (2, 2))])
-        log_weight = gammaln(parts.sum(axis=2) + 0.7).sum() + gammaln(parts.sum(axis=1) + 1).sum()
-        weights.append(np.exp(log_weight - gammaln(parts.sum(axis=(1, 2)) + 2).sum() - gammaln(parts + 1).sum()))
-        gaps.append(abs(parts[0, 0].sum() / 5 - parts[0, 1].sum() / 3))
-    monkeypatch.setattr(cdseq, "_split", lambda *args: states.append(split(*args)) or states[-1])
-    em.methods.CDSeq(alpha=0.7, beta=1, n_iter=6000).fit(FreeProblem(reads.astype(float), 2))
-    sampled = np.mean([abs(by_sample[0, 0] / 5 - by_sample[1, 0] / 3) for _, by_sample in states])
-    assert sampled == pytest.approx(np.average(gaps, weights=weights), abs=0.02)
-
-
-def test_cdseq_on_some_genes_gives_no_shared_gene_to_one_type(bulk):
-    em.tl.iecp(bulk, 3, method=em.methods.CDSeq(alpha=200, n_iter=100, n_reads=1000, n_genes=300))
-    assert (bulk.varm["iecp"] > 0).all(axis=None)
-    assert bulk.var["iecp_ceg_score"][300:].median() > 0.95
-
-
-def test_cdseq_refuses_fractions(bulk):
-    bulk.X = closure(bulk.X)
-    with pytest.raises(InputError, match="n_reads"):
-        em.tl.iecp(bulk, 3, method="cdseq")
-
-
 @pytest.mark.parametrize("name", QUICK)
 def test_repeated_samples_and_spare_types_give_finite_results(name):
     bulk = ad.AnnData(np.tile(mixtures(noise=0)[0].X[:3], (3, 1)))
@@ -411,3 +243,9 @@ def test_repeated_samples_and_spare_types_give_finite_results(name):
         em.tl.iecp(bulk, 5, method=QUICK[name])
     assert np.isfinite(bulk.varm["iecp"]).all(axis=None)
     assert bulk.obs["iecp_fit"].min() > 0.95
+
+
+def test_a_fit_that_is_cut_short_says_so(bulk):
+    with pytest.warns(em.EquimixWarning, match="had not settled after 2 iterations"):
+        em.tl.iecp(bulk, 3, method=em.methods.Prede(max_iter=2))
+    assert not bulk.uns["iecp"]["converged"]

@@ -131,3 +131,41 @@ def test_reading_goes_by_labels(bulk, result):
     np.testing.assert_array_equal(read_result(bulk).profiles, result.profiles)
     joined = ad.concat([bulk, bulk], index_unique="-")
     np.testing.assert_array_equal(em.get.proportions(joined).X[3:], result.proportions)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "name"),
+    [
+        *[("obsm", name) for name in ("iecp", "iecp_lower")],
+        *[("obs", name) for name in ("iecp_fit", "iecp_own")],
+        ("varm", "iecp"),
+        ("var", "iecp_ceg"),
+        ("uns", "iecp"),
+    ],
+)
+def test_no_place_of_a_result_takes_the_users_data(bulk, result, attribute, name):
+    index = bulk.var_names if attribute.startswith("var") else bulk.obs_names
+    mine = pd.DataFrame({"mine": 7.0}, index=index)
+    getattr(bulk, attribute)[name] = mine["mine"] if attribute in ("obs", "var") else mine
+    before = repr(bulk)
+    with pytest.raises(em.InputError, match=rf"{attribute}\['{name}'\]"):
+        write_result(bulk, "iecp", replace(result, obs={**result.obs, "own": np.ones(3)}))
+    assert repr(bulk) == before
+    assert np.all(getattr(bulk, attribute)[name] == 7)
+
+
+@pytest.mark.parametrize("lost", [["obsm"], ["uns"], ["obsm", "uns"]])
+def test_the_remains_of_a_result_do_not_join_the_next(bulk, result, lost):
+    write_result(bulk, "fit", replace(result, obs={"fit": np.ones(3), "unexplained": np.ones(3)}))
+    for attribute in lost:
+        del getattr(bulk, attribute)["fit"]
+    write_result(bulk, "fit", replace(result, bounds=None))
+    assert read_result(bulk).bounds is None
+    assert list(bulk.obs) == ["fit_fit"]
+
+
+def test_a_methods_own_column_is_read_and_removed_with_its_result(bulk, result):
+    write_result(bulk, "fit", replace(result, obs={"entropy": np.arange(3.0)}))
+    assert read_result(bulk).obs["entropy"].tolist() == [0, 1, 2]
+    write_result(bulk, "fit", result)
+    assert list(bulk.obs) == ["fit_fit"]

@@ -1,12 +1,13 @@
+"""The default reference-free method."""
+
 import warnings
 
 import anndata as ad
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import approx_fprime, linear_sum_assignment
+from scipy.optimize import approx_fprime
 
 import equimix as em
 from equimix._utils.matrix import closure
@@ -16,39 +17,9 @@ from equimix.methods.free.base import FreeProblem
 from equimix.methods.free.minvol import Minvol
 from equimix.methods.free.minvol import cloud as minvol_cloud
 from equimix.methods.free.minvol import simplex as minvol_simplex
+from tests.methods.free.support import make_profiles, mix, pairing, rmse, simulate, simulate_betas
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def make_profiles(rng, n_types, n_genes=1500):
-    """Types x genes with equal totals: most genes differ a little between types, and a third a lot."""
-    spread = np.where(rng.random(n_genes) < 1 / 3, 3.0, 0.3)
-    return closure(rng.lognormal(0, 1, n_genes) * rng.gamma(1 / spread**2, spread**2, (n_types, n_genes)))
-
-
-def mix(rng, truth, profiles, noise=0.1):
-    varied = profiles * rng.lognormal(0, noise, (len(truth), *profiles.shape))
-    return np.einsum("nk,nkg->ng", truth, varied) * 1e6
-
-
-def simulate(n_types=4, n_samples=30, noise=0.1, seed=0, n_genes=1500):
-    rng = np.random.default_rng(seed)
-    profiles, truth = make_profiles(rng, n_types, n_genes), rng.dirichlet(np.full(n_types, 3), n_samples)
-    return mix(rng, truth, profiles, noise), truth, profiles
-
-
-def simulate_betas(n_types=4, n_samples=30, n_probes=1500):
-    rng = np.random.default_rng(0)
-    profiles, truth = rng.beta(0.25, 0.25, (n_types, n_probes)), rng.dirichlet(np.full(n_types, 2), n_samples)
-    return np.clip(truth @ profiles + rng.normal(0, 0.01, (n_samples, n_probes)), 0, 1), truth, profiles
-
-
-def pairing(truth, estimate):
-    return linear_sum_assignment(((truth[:, :, None] - estimate[:, None, :]) ** 2).sum(axis=0))[1]
-
-
-def rmse(truth, estimate):
-    return np.sqrt(np.mean((truth - estimate[:, pairing(truth, estimate)]) ** 2))
 
 
 def fit(x, n_types, *args, **options):
@@ -187,14 +158,6 @@ def test_an_unknown_batch_effect_is_removed():
     assert rmse(truth, result.proportions) < 0.025
 
 
-def test_choose_n_types_doubts_a_component_without_markers():
-    x, _, _ = simulate(n_genes=6000)
-    x[::2] *= np.random.default_rng(1).lognormal(0, 0.15, 6000)
-    with pytest.warns(EquimixWarning, match="5 components, but 1 may be a batch"):
-        table = em.tl.choose_n_types(ad.AnnData(x))
-    assert list(table.loc[table["plausible"], "n_types"]) == [4, 5]
-
-
 def test_refuses_more_types_than_it_can_fit():
     with pytest.raises(InputError, match="at most 30"):
         fit(np.ones((40, 40)), 31)
@@ -219,71 +182,6 @@ def test_any_counts_give_valid_shares_or_a_clear_refusal(seed, n_types, spare, n
     np.testing.assert_allclose(result.draws.sum(axis=2), 1)
 
 
-def sized_cohort(concentration, n_floor_genes=0):
-    rng = np.random.default_rng(0)
-    sizes, cells = np.array([0.5, 1, 1, 2]), rng.dirichlet(concentration, 40)
-    per_cell = make_profiles(rng, 4)
-    # The larger cells owe their extra RNA to a few genes, as secretory cells do.
-    per_cell = np.vstack([per_cell.T, np.diag(sizes / sizes.min() - 1)])
-    return cells, closure(cells * sizes), np.vstack([closure(per_cell, axis=0), np.full((n_floor_genes, 4), 1e-7)])
-
-
-@pytest.mark.parametrize("concentration", [[3, 3, 3, 3], [12, 4, 2, 0.7], [0.7, 2, 4, 12]])
-@pytest.mark.parametrize("n_floor_genes", [0, 400])
-def test_anchors_turn_rna_into_cells_whether_or_not_types_are_equally_common(concentration, n_floor_genes):
-    cells, rna, profiles = sized_cohort(concentration, n_floor_genes)
-    anchors = find_anchors(rna, profiles)
-    assert rmse(cells, closure(rna / anchors.sizes)) < rmse(cells, rna) / 2
-    assert not anchors.ceg[1504:].any()
-    assert anchors.score[anchors.ceg].min() > 0.97
-    draws = anchors.rescale_draws(np.repeat(rna[None], 200, axis=0), np.random.default_rng(0))
-    lower, upper = np.quantile(draws, [0.05, 0.95], axis=0)
-    assert np.mean((lower <= cells) & (cells <= upper)) > 0.9
-
-
-def test_an_empty_type_leaves_the_other_sizes_alone():
-    _, rna, profiles = sized_cohort([3, 3, 3, 3])
-    padded = find_anchors(np.pad(rna, [(0, 0), (0, 1)]), np.pad(profiles, [(0, 0), (0, 1)]))
-    np.testing.assert_allclose(padded.sizes, [*find_anchors(rna, profiles).sizes, 1])
-
-
-@pytest.mark.parametrize(("n_types", "noise"), [(2, 0.2), (4, 0), (4, 0.2), (7, 0.2)])
-def test_choose_n_types_finds_the_number(n_types, noise):
-    table = em.tl.choose_n_types(ad.AnnData(simulate(n_types, noise=noise)[0]))
-    assert list(table.columns) == ["criterion", "n_types", "value", "chosen", "plausible"]
-    assert list(table["n_types"]) == list(range(2, 13))
-    assert list(table.loc[table["plausible"], "n_types"]) == list(table.loc[table["chosen"], "n_types"]) == [n_types]
-
-
-def test_choose_n_types_on_methylation():
-    table = em.tl.choose_n_types(ad.AnnData(simulate_betas()[0]), range(2, 7), modality="methylation")
-    assert table.loc[table["chosen"], "n_types"].item() == 4
-
-
-@pytest.mark.parametrize("n_types", [1, 20])
-def test_choose_n_types_says_when_the_data_do_not_decide(n_types):
-    with pytest.warns(EquimixWarning, match="do not decide"):
-        table = em.tl.choose_n_types(ad.AnnData(simulate(n_types, 40)[0]))
-    assert table["plausible"].sum() > 1
-
-
-def test_choose_n_types_adds_the_methods_own_criteria():
-    class Judge(Minvol):
-        def n_types_criteria(self, problem, candidates):
-            return {"own": np.array([np.nan, 2.0, 1.0])}
-
-    table = em.tl.choose_n_types(ad.AnnData(simulate()[0]), [5, 3, 4], method=Judge())
-    assert table[table["chosen"]].set_index("criterion")["n_types"].to_dict() == {"signal_to_noise": 4, "own": 5}
-
-
-@pytest.mark.parametrize(
-    ("candidates", "message"), [(5, "must list"), ([], "must list"), ([1, 2], "at least 2"), ([30], "more samples")]
-)
-def test_choose_n_types_refuses_bad_candidates(candidates, message):
-    with pytest.raises(InputError, match=message):
-        em.tl.choose_n_types(ad.AnnData(simulate()[0]), candidates)
-
-
 def test_default_has_about_half_the_error_of_equal_shares_or_less_on_every_case(shared):
     for case in (shared / "cases" / "free").iterdir():
         bulk = ad.read_h5ad(case / "bulk.h5ad")
@@ -293,15 +191,3 @@ def test_default_has_about_half_the_error_of_equal_shares_or_less_on_every_case(
             em.tl.iecp(bulk, n_types=truth.shape[1], modality=modality)
         equal = rmse(truth, np.full(truth.shape, 1 / truth.shape[1]))
         assert rmse(truth, bulk.obsm["iecp"].to_numpy()) < 0.55 * equal, case.name
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_genes_that_are_truly_equal_per_cell_decide_the_sizes(seed):
-    rng = np.random.default_rng(seed)
-    profiles = np.tile(rng.lognormal(4, 1, 600), (3, 1))
-    profiles[:, :300] *= np.repeat(np.diag([1, 2, 9]), 100, axis=1)
-    truth = rng.dirichlet([3, 1.5, 1], 24)
-    bulk = ad.AnnData(truth @ profiles * rng.lognormal(0, 0.02, (24, 600)))
-    bulk.obsm["truth"] = pd.DataFrame(truth, index=bulk.obs_names, columns=list("abc"))
-    em.tl.iecp(bulk, n_types=3)
-    assert em.tl.evaluate(bulk)["rmse"][0] < 0.01

@@ -179,3 +179,40 @@ def test_a_full_disk_is_one_message():
     assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
     assert "Cannot write bulk.h5ad" in done.stderr
     assert files() == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"deconvolve counts {QUICK} -o counts/s0.tsv",
+        f"deconvolve counts {QUICK} -o link.tsv",
+        f"deconvolve bulk.h5ad {QUICK} -o link.csv",
+        "iecp counts --n-types 2 -o counts/../counts/s1.tsv",
+        "benchmark cells.h5ad --donor donor --bulk counts -o counts/s0.tsv",
+    ],
+)
+def test_no_output_replaces_a_file_of_an_input_folder_or_behind_a_link(line):
+    Path("counts").mkdir()
+    for place, (_, sample) in enumerate(ad.read_h5ad("bulk.h5ad").to_df()[:3].iterrows()):
+        sample.rename(f"s{place}").to_csv(f"counts/s{place}.tsv", sep="\t")
+    Path("link.tsv").symlink_to("counts/s2.tsv")
+    Path("link.csv").symlink_to("bulk.h5ad")
+    assert "also an input" in run(line, 1).stderr
+    run(f"deconvolve counts {QUICK} -o counts/result.h5ad")
+
+
+def test_nullable_strings_pass_through():
+    bulk = ad.read_h5ad("bulk.h5ad")
+    bulk.obs["note"] = pd.array([None, *"abcdefghijk"], "string")
+    with ad.settings.override(allow_write_nullable_strings=True):
+        bulk.write_h5ad("bulk.h5ad", convert_strings_to_categoricals=False)
+    run(f"deconvolve bulk.h5ad {QUICK} -o out.h5ad")
+    assert ad.read_h5ad("out.h5ad").obs["note"].fillna("-").tolist() == [*"-abcdefghijk"]
+
+
+def test_what_cannot_be_stored_is_refused_before_the_fit(monkeypatch):
+    bulk = ad.read_h5ad("bulk.h5ad")
+    bulk.obs["mixed"] = [1, *"abcdefghijk"]
+    monkeypatch.setattr(em.io, "read_bulk", lambda *_, **__: bulk)
+    assert "mixed" in run(f"deconvolve bulk.h5ad {QUICK} -o out.h5ad", 1).stderr
+    assert "deconv" not in bulk.obsm

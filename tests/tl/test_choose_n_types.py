@@ -1,0 +1,57 @@
+"""tl.choose_n_types."""
+
+import anndata as ad
+import numpy as np
+import pytest
+
+import equimix as em
+from equimix._utils.messages import EquimixWarning, InputError
+from equimix.methods.free.minvol import Minvol
+from tests.methods.free.support import simulate, simulate_betas
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def test_choose_n_types_doubts_a_component_without_markers():
+    x, _, _ = simulate(n_genes=6000)
+    x[::2] *= np.random.default_rng(1).lognormal(0, 0.15, 6000)
+    with pytest.warns(EquimixWarning, match="5 components, but 1 may be a batch"):
+        table = em.tl.choose_n_types(ad.AnnData(x))
+    assert list(table.loc[table["plausible"], "n_types"]) == [4, 5]
+
+
+@pytest.mark.parametrize(("n_types", "noise"), [(2, 0.2), (4, 0), (4, 0.2), (7, 0.2)])
+def test_choose_n_types_finds_the_number(n_types, noise):
+    table = em.tl.choose_n_types(ad.AnnData(simulate(n_types, noise=noise)[0]))
+    assert list(table.columns) == ["criterion", "n_types", "value", "chosen", "plausible"]
+    assert list(table["n_types"]) == list(range(2, 13))
+    assert list(table.loc[table["plausible"], "n_types"]) == list(table.loc[table["chosen"], "n_types"]) == [n_types]
+
+
+def test_choose_n_types_on_methylation():
+    table = em.tl.choose_n_types(ad.AnnData(simulate_betas()[0]), range(2, 7), modality="methylation")
+    assert table.loc[table["chosen"], "n_types"].item() == 4
+
+
+@pytest.mark.parametrize("n_types", [1, 20])
+def test_choose_n_types_says_when_the_data_do_not_decide(n_types):
+    with pytest.warns(EquimixWarning, match="do not decide"):
+        table = em.tl.choose_n_types(ad.AnnData(simulate(n_types, 40)[0]))
+    assert table["plausible"].sum() > 1
+
+
+def test_choose_n_types_adds_the_methods_own_criteria():
+    class Judge(Minvol):
+        def n_types_criteria(self, problem, candidates):
+            return {"own": np.array([np.nan, 2.0, 1.0])}
+
+    table = em.tl.choose_n_types(ad.AnnData(simulate()[0]), [5, 3, 4], method=Judge())
+    assert table[table["chosen"]].set_index("criterion")["n_types"].to_dict() == {"signal_to_noise": 4, "own": 5}
+
+
+@pytest.mark.parametrize(
+    ("candidates", "message"), [(5, "must list"), ([], "must list"), ([1, 2], "at least 2"), ([30], "more samples")]
+)
+def test_choose_n_types_refuses_bad_candidates(candidates, message):
+    with pytest.raises(InputError, match=message):
+        em.tl.choose_n_types(ad.AnnData(simulate()[0]), candidates)
