@@ -1,147 +1,188 @@
-"""The default reference-based method: its intervals, its warnings and its cost.
+"""The default reference-based method: its accuracy beyond the scorer, its intervals, its warnings and its cost.
 
-python benchmarks/based_default.py intervals resampled unknown flags    # accuracy
+python benchmarks/based_default.py further sparse alone foreign intervals calibration signatures unknown resampled
 python benchmarks/based_default.py scaling overhead           # timing; a quiet machine
 OMP_NUM_THREADS=1 python benchmarks/based_default.py cases    # CPU time against Rectangle's
 """
 
 import argparse
+import logging
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import anndata as ad
+import based_cases as data
 import numpy as np
 import pandas as pd
-from common import SHARED, measure, peers, show
+from common import measure, peers, show
 
 import equimix as em
 
-CASES = SHARED / "cases" / "based"
-# Cells, the types that are mixed, and those of them that resemble no other.
-HIDDEN_TYPES = {
-    "sc_kang_ctrl": (["B cells", "CD14+ Monocytes", "CD4 T cells", "NK cells"], 2),
-    "sc_kang_stim": (["B cells", "CD14+ Monocytes", "CD4 T cells", "NK cells"], 2),
-    "sc_velmeshev_brain": (["AST-FB", "Endothelial", "Microglia"], 3),
-    "sc_segerstolpe_pancreas": (["acinar cell", "ductal cell", "alpha cell", "beta cell"], 2),
-}
-BLOOD_REFERENCES = ["monaco_hao", "monaco_pbmc3k", "newman_blood", "kang_ctrl", "kang_stim"]
+REAL = ("real", "signature", "profiles")
 
 
-@dataclass(frozen=True)
-class Case:
-    """A bulk table with known proportions, and the cells or profiles to deconvolve it with."""
-
-    name: str
-    bulk: ad.AnnData
-    source: ad.AnnData
-
-    @classmethod
-    def read(cls, name: str) -> "Case":
-        return cls(name, ad.read_h5ad(CASES / name / "bulk.h5ad"), ad.read_h5ad(CASES / name / "reference.h5ad"))
-
-    @property
-    def group(self) -> str:
-        return self.bulk.uns["case"]["group"]
-
-    def reference(self) -> em.Reference:
-        if self.group == "profiles":
-            table = self.source.to_df().set_axis(self.source.obs["cell_type"].astype(str))
-            return em.pp.reference(table, cell_size=table.sum(axis=1))
-        return em.pp.reference(
-            self.source, cell_type="cell_type", donor="donor" if "donor" in self.source.obs else None
-        )
-
-    def run(self, interval: float | None = None, method: str = "gls") -> ad.AnnData:
-        unit = self.bulk.uns["case"]["unit"]
-        em.tl.deconvolve(self.bulk, self.reference(), method=method, unit=unit, interval=interval)
-        return self.bulk
+def geometric_mean(values: pd.DataFrame) -> pd.Series:
+    return np.exp(np.log(values).mean())
 
 
-def all_cases() -> Iterator[Case]:
-    return (Case.read(path.name) for path in sorted(CASES.iterdir()))
+def further() -> None:
+    rows = {}
+    for case in data.further_cases():
+        methods = ["gls", "nnls"] + ["instaprism", "nusvr"] * (case.modality == "expression")
+        rows[case.group, case.name] = {method: case.rmse(case.shares(case.run(method=method))) for method in methods}
+    table = pd.DataFrame(rows).T
+    show("RMSE on the further cases", table)
+    show("Geometric means", table.groupby(level=0).apply(geometric_mean).assign(cases=table.groupby(level=0).size()))
+
+
+def sparse() -> None:
+    rows = {}
+    for case in (*data.scorer_cases(), *data.real_blood()):
+        shares, truth = case.shares(case.run()), case.truth
+        if (absent := (truth == 0).all().to_numpy()).any():
+            rows[case.name] = {"absent types together": shares[:, absent].sum(axis=1).mean()}
+        if "leucegene" in case.name:
+            right = {
+                name: shares[truth[name] == 1, place].mean() for place, name in enumerate(truth) if truth[name].any()
+            }
+            rows[case.name] |= right
+    show("Types that a cohort lacks, and the share of the right type in pure samples", pd.DataFrame(rows).T)
+
+
+def alone() -> None:
+    rows = {}
+    for case in data.scorer_cases():
+        singles = np.vstack([case.shares(case.run(case.bulk[[row]])) for row in range(case.bulk.n_obs)])
+        rows[case.name] = {"cohort": case.rmse(case.shares(case.run())), "alone": case.rmse(singles)}
+    table = pd.DataFrame(rows).T.assign(ratio=lambda table: table["alone"] / table["cohort"])
+    show(f"One sample at a time (mean ratio {table['ratio'].mean():.2f})", table)
+
+
+def foreign() -> None:
+    rows = {}
+    for case in data.scorer_cases():
+        if case.modality == "expression" and case.name != "rat_brain":
+            other = data.scorer_case("kang_stim" if case.name in ("velmeshev", "retina") else "velmeshev").bulk.to_df()
+            added = other[:1].reindex(columns=case.bulk.var_names, fill_value=0)
+            before, after = case.run(), case.run(data.as_bulk(pd.concat([case.bulk.to_df(), added])))
+            flagged = after.obs["deconv_flagged"].to_numpy()
+            rows[case.name] = {
+                "largest move": np.abs(case.shares(after)[:-1] - case.shares(before)).max(),
+                "newly flagged": (flagged[:-1] & ~before.obs["deconv_flagged"]).sum(),
+                "itself flagged": flagged[-1],
+            }
+    show("One sample of another tissue added", pd.DataFrame(rows).T.astype(float))
+
+
+def coverage(case: data.Case, result: ad.AnnData, rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
+    lower, upper, truth = case.shares(result, "lower"), case.shares(result, "upper"), case.truth.to_numpy()
+    return {
+        "coverage": ((lower <= truth + 1e-9) & (truth <= upper + 1e-9))[rows].mean(),
+        "width": (upper - lower)[rows].mean(),
+        "rmse": case.rmse(case.shares(result), rows),
+    }
 
 
 def intervals(method: str = "gls") -> None:
     rows = {}
-    for case in all_cases():
-        bulk = case.run(interval=0.9, method=method)
-        truth = bulk.obsm["truth"]
-        lower, point, upper = (bulk.obsm[f"deconv{part}"][truth.columns] for part in ("_lower", "", "_upper"))
-        rows[case.group, case.name] = {
-            "coverage": ((lower <= truth) & (truth <= upper)).to_numpy().mean(),
-            "width": (upper - lower).to_numpy().mean(),
-            "rmse": np.sqrt(((point - truth) ** 2).to_numpy().mean()),
-        }
+    for case in (*data.scorer_cases(), *(data.further_cases() if method == "gls" else ())):
+        if method == "gls" or case.modality == "expression":
+            group = "measured methylation" if case.name == "pdac_methylation" else case.group
+            group = "table" if group in ("signature", "profiles") else group
+            rows[group, case.name] = coverage(case, case.run(interval=0.9, method=method))
     table = pd.DataFrame(rows).T.sort_index()
     for title, part in (("by case", table), ("mean over each group's cases", table.groupby(level=0).mean())):
-        show(f"90% intervals, {title}", part.assign(width_over_rmse=part["width"] / part["rmse"]))
+        show(f"90% intervals of {method}, {title}", part.assign(width_over_rmse=part["width"] / part["rmse"]))
 
 
 def resampled() -> None:
     for method in ("instaprism", "music"):
-        print(f"\n# {method}")
         intervals(method)
 
 
-def unknown() -> None:
+def calibration() -> None:
+    rng, rows = np.random.default_rng(0), {}
+    for case in (case for case in data.scorer_cases() if case.group in REAL):
+        plain = case.run(interval=0.9)
+        for draw in range(10):
+            order = rng.permutation(case.bulk.n_obs)
+            known = case.truth.set_axis(case.bulk.obs_names).iloc[order[:3]]
+            result = case.run(interval=0.9, known_proportions=known, merge=case.merge)
+            before = {f"{name} before": value for name, value in coverage(case, plain, order[3:]).items()}
+            rows[case.group, case.name, draw] = before | coverage(case, result, order[3:])
+    table = pd.DataFrame(rows).T.groupby(level=[0, 1]).mean().assign(ratio=lambda t: t["rmse"] / t["rmse before"])
+    show("Three measured samples; the others' figures over ten draws", table)
+    show(
+        "Means", table.groupby(level=0).mean().assign(geometric=table[["ratio"]].groupby(level=0).apply(geometric_mean))
+    )
+
+
+def signatures() -> None:
     rows = {}
-    for name, (types, n_distinct) in HIDDEN_TYPES.items():
-        cells = ad.read_h5ad(SHARED / "data" / f"{name}.h5ad")
-        cells = cells[cells.obs["cell_type"].isin(types)]
-        held_out = cells.obs["donor"].isin(sorted(cells.obs["donor"].unique())[::2])
-        bulk = em.sim.mixtures(cells[held_out].copy(), 40, cell_type="cell_type", donor="donor", rng=0)
-        reference = em.pp.reference(cells[~held_out].copy(), cell_type="cell_type", donor="donor")
-        for hidden in ["none", *types[:n_distinct]]:
-            em.tl.deconvolve(bulk, reference.subset(cell_types=[other for other in types if other != hidden]))
-            found = bulk.obs["deconv_unexplained"]
-            share = bulk.obsm["truth"].get(hidden)
-            rows[name, hidden] = {
-                "r": np.nan if share is None else found.corr(share),
-                "median_share": 0 if share is None else share.median(),
-                "median_unexplained": found.median(),
-                "flagged": bulk.obs["deconv_flagged"].mean(),
-            }
+    for case in (*data.scorer_cases(), *data.real_blood()):
+        if case.reference().is_signature:
+            methods = [
+                "gls",
+                "nnls",
+                "nusvr",
+                "music",
+                "instaprism",
+                em.methods.Blade(alpha=1, shape=1, kappa=1, noise=1),
+            ]
+            rows[case.name] = {getattr(m, "name", m): case.rmse(case.shares(case.run(method=m))) for m in methods}
     table = pd.DataFrame(rows).T
-    show(f"One type hidden from the reference, held-out donors (median r {table['r'].median():.2f})", table)
+    show("Every method on tables of marker genes", pd.concat([table, geometric_mean(table).to_frame("mean").T]))
 
 
-def flags() -> None:
-    def summary(bulk: ad.AnnData) -> dict[str, float]:
-        fit = bulk.obs["deconv_fit"]
+def unknown() -> None:
+    def summary(result: ad.AnnData) -> dict[str, float]:
+        obs = result.obs
         return {
-            "least_fit": fit.min(),
-            "best_fit": fit.max(),
-            "median_unexplained": bulk.obs["deconv_unexplained"].median(),
-            "flagged": bulk.obs["deconv_flagged"].mean(),
+            "mean": obs["deconv_unexplained"].mean(),
+            "flagged": obs["deconv_flagged"].mean(),
+            "least fit": obs["deconv_fit"].min(),
         }
 
-    own = {(case.group, case.name): summary(case.run()) for case in all_cases()}
-    show("Each case against its own reference", pd.DataFrame(own).T.sort_index())
-    brain = Case.read("velmeshev").bulk
+    rows = {}
+    for case in (*data.scorer_unknown_cases(), *data.further_unknown_cases()):
+        result, truth = case.run(interval=0.9), case.truth["other"].to_numpy()
+        found, lower, upper = (result.obs[f"deconv_unexplained{end}"].to_numpy() for end in ("", "_lower", "_upper"))
+        known = replace(case, truth=case.truth.drop(columns="other").div(1 - truth + 1e-9, axis=0))
+        rows[case.name] = {
+            "true": truth.mean(),
+            **summary(result),
+            "error": np.abs(found - truth).mean(),
+            "r": np.corrcoef(found, truth)[0, 1] if truth.std() > 1e-6 else np.nan,
+            "coverage": np.mean((lower <= truth + 1e-6) & (truth <= upper)),
+            "rmse among known": known.rmse(known.shares(result)),
+        }
+    show("The unexplained share", pd.DataFrame(rows).T)
+    complete = pd.DataFrame({case.name: summary(case.run()) for case in (*data.scorer_cases(), *data.real_blood())}).T
+    show("With a complete reference", pd.concat([complete, complete.mean().to_frame("mean").T]))
     wrong = {
-        name: summary(em.tl.deconvolve(brain, Case.read(name).reference(), copy=True)) for name in BLOOD_REFERENCES
+        (tissue, name): summary(data.scorer_case(name).run(data.scorer_case(tissue).bulk))
+        for tissue in ("pancreas_mismatch", "velmeshev")
+        for name in ("monaco_hao", "monaco_pbmc3k", "newman_blood", "kang_ctrl", "kang_stim")
     }
-    show("Brain bulk against blood references", pd.DataFrame(wrong).T)
+    show("Other tissues against blood references", pd.DataFrame(wrong).T)
 
 
 def cases() -> None:
-    ours = pd.Series({case.name: measure(case.run).cpu_s for case in all_cases()})
+    ours = pd.Series({case.name: measure(case.run, repeats=2).cpu_s for case in data.scorer_cases()})
     table = pd.DataFrame({"gls_s": ours, "rectangle_s": peers("based").loc["rectangle", "cpu_s"]}).dropna()
     table.loc["sum"] = table.sum()
-    table["times_faster"] = table["rectangle_s"] / table["gls_s"]
-    show("CPU seconds with reference building; the first case also pays for imports", table)
+    show("CPU seconds with reference building", table.assign(times_faster=table["rectangle_s"] / table["gls_s"]))
 
 
 def overhead() -> None:
-    rows = {}
-    for case in all_cases():
-        call = partial(em.tl.deconvolve, case.bulk, case.reference())
-        rows[case.name] = {
-            "plain_s": measure(call, repeats=3).cpu_s,
-            "intervals_s": measure(partial(call, interval=0.9), repeats=3).cpu_s,
+    rows = {
+        case.name: {
+            "plain_s": measure(case.run, repeats=3).cpu_s,
+            "intervals_s": measure(partial(case.run, interval=0.9), repeats=3).cpu_s,
         }
+        for case in data.scorer_cases()
+    }
     table = pd.DataFrame(rows).T
     table.loc["sum"] = table.sum()
     show("What intervals add", table.assign(added=table["intervals_s"] / table["plain_s"] - 1))
@@ -168,12 +209,14 @@ def scaling(sizes: list[int]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cases, intervals, resampled, unknown, flags, overhead)}
+    accuracy = (further, sparse, alone, foreign, intervals, resampled, calibration, signatures, unknown)
+    parts = {part.__name__: part for part in (*accuracy, cases, overhead)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=[*parts, "scaling"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[100, 1000, 5000, 17_500], help="samples, for scaling")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", em.EquimixWarning)
+    logging.disable(logging.WARNING)
     for name in arguments.parts:
         parts.get(name, partial(scaling, arguments.sizes))()
 

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 import pandas as pd
 from anndata import AnnData
 
+from ._adata.regroup import merged, with_other
 from ._adata.store import read_result
 
 __all__ = ["proportions"]
 
 
-def proportions(adata: AnnData, key: str | None = None) -> AnnData:
+def proportions(
+    adata: AnnData,
+    key: str | None = None,
+    *,
+    other: bool = False,
+    merge: Mapping[str, str | Iterable[str]] | None = None,
+) -> AnnData:
     """Get a result as an AnnData of samples x cell types, for scanpy's plots and for pertpy.
 
     Parameters
@@ -19,6 +28,11 @@ def proportions(adata: AnnData, key: str | None = None) -> AnnData:
         Samples that hold a result.
     key
         Which result; it may be left out if there is only one.
+    other
+        Give shares of the whole sample: scale the types by one minus the unexplained share, and add that as ``other``.
+    merge
+        Types to sum, as ``{"T": ["CD4 T", "CD8 T"]}`` or ``{"CD4 T": "T", "CD8 T": "T"}``. The bounds of a sum allow
+        for the errors that cancel in it.
 
     Returns
     -------
@@ -34,8 +48,12 @@ def proportions(adata: AnnData, key: str | None = None) -> AnnData:
     >>> shares = em.get.proportions(bulk)
     >>> set(shares.var_names) == set(cells.obs["cell_type"])
     True
+    >>> em.get.proportions(bulk, other=True, merge={"rest": ["type_3", "type_4", "type_5"]}).var_names.tolist()
+    ['type_1', 'type_2', 'rest', 'other']
     """
     result = read_result(adata, key)
+    result = merged(result, merge) if merge else result
+    result = with_other(result) if other else result
     colors = {
         f"{name}_colors": list(adata.uns[f"{name}_colors"]) for name in adata.obs if f"{name}_colors" in adata.uns
     }

@@ -24,7 +24,7 @@ _BOUNDS = ("lower", "upper")
 #: The columns that each function always writes, as ``f"{key}_{name}"``. A method may add to them.
 _COLUMNS = {
     "iecp": {"obs": ("scale", "fit", "unexplained"), "var": ("ceg", "ceg_score")},
-    "deconvolve": {"obs": ("fit", "unexplained", "flagged"), "var": ("misfit",)},
+    "deconvolve": {"obs": ("fit", "unexplained", "flagged"), "var": ("misfit", "other")},
 }
 _HEADER = ("format", "version", "function", "unit", "cell_types", "colors", "params", "columns")
 
@@ -74,13 +74,15 @@ def _own_columns(adata: AnnData, key: str) -> dict[str, list[str]] | None:
     if _is_result(entry) and "columns" in entry:
         return {axis: [str(name) for name in names] for axis, names in entry["columns"].items()}
     if _is_result(entry):  # 0.1.0 kept no list
-        function, has_pvalue = entry["function"], entry.get("params", {}).get("method") == "nusvr"
-    elif key not in adata.uns and {f"{key}_fit", f"{key}_unexplained"} <= {*adata.obs}:  # `concat` drops `uns`
-        function, has_pvalue = "deconvolve" if f"{key}_flagged" in adata.obs else "iecp", True
-    else:
+        columns = {
+            axis: [name for name in names if name != "other"] for axis, names in _COLUMNS[entry["function"]].items()
+        }
+        return columns | {"obs": columns["obs"] + ["pvalue"] * (entry.get("params", {}).get("method") == "nusvr")}
+    if key in adata.uns or not {f"{key}_fit", f"{key}_unexplained"} <= {*adata.obs}:
         return None
-    columns = _COLUMNS[function]
-    return {"obs": [*columns["obs"], *["pvalue"] * has_pvalue], "var": [*columns["var"]]}
+    # `anndata.concat` drops `uns`, so only the columns show that there is a result.
+    usual = _COLUMNS["deconvolve" if f"{key}_flagged" in adata.obs else "iecp"]
+    return {"obs": [*usual["obs"], "pvalue", *(f"unexplained_{end}" for end in _BOUNDS)], "var": [*usual["var"]]}
 
 
 def _own_places(adata: AnnData, key: str) -> list[tuple[str, str]]:
@@ -184,6 +186,9 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
         frame, names = getattr(adata, axis), (_own_columns(adata, key) or {}).get(axis, ())
         return {name: frame[f"{key}_{name}"].to_numpy(copy=True) for name in names if f"{key}_{name}" in frame}
 
+    details = {name: value for name, value in entry.items() if name not in _HEADER}
+    if list(true_names) != list(columns):  # the user has reordered or cut the table
+        details.pop("error_correlation", None)
     return Result(
         function=entry.get("function", ""),
         cell_types=[true_names.get(name, str(name)) for name in columns],
@@ -200,7 +205,7 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
         var=owned("var"),
         colors=colors,
         params=dict(entry.get("params", {})),
-        details={name: value for name, value in entry.items() if name not in _HEADER},
+        details=details,
     )
 
 

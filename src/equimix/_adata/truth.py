@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 
-def read_truth(adata: AnnData, truth: str | pd.DataFrame) -> pd.DataFrame:
-    """The known proportions as fractions, a row for each sample of ``adata``, NaN where nothing was measured."""
+def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = False) -> pd.DataFrame:
+    """The known proportions as fractions, a row for each sample of ``adata``, NaN where nothing was measured.
+
+    Samples without any draw a warning, unless the table is meant to be ``partial``.
+    """
     if isinstance(truth, str):
         if not any(name.startswith("truth") for name in adata.obsm) and truth not in adata.obsm:
             raise InputError(
@@ -43,7 +46,7 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame) -> pd.DataFrame:
     unmeasured = table.isna().all(axis=1)
     if unmeasured.all() or (table < 0).any(axis=None) or table.max(axis=None) > 100:
         raise InputError("The truth must hold fractions (0 to 1) or percentages (0 to 100).")
-    if unmeasured.any():
+    if unmeasured.any() and not partial:
         warn(f"{unmeasured.sum()} samples have no truth and are not scored: {listing(table.index[unmeasured])}.")
     return table / 100 if table.max(axis=None) > 1 + 1e-6 else table
 
@@ -60,9 +63,9 @@ def pair_with_truth(
     if merge:
         estimate = estimate.T.groupby(lambda name: merge.get(name, name), sort=False).sum().T
     partner = {name: name for name in truth.columns if name in estimate.columns}
-    loose = {_plain(name): name for name in estimate.columns if name not in partner}
+    loose = {plain_name(name): name for name in estimate.columns if name not in partner}
     partner |= {
-        name: loose.pop(_plain(name)) for name in truth.columns if name not in partner and _plain(name) in loose
+        name: loose.pop(plain_name(name)) for name in truth.columns if name not in partner and plain_name(name) in loose
     }
     unpaired_true = [name for name in truth.columns if name not in partner]
     unpaired = [name for name in estimate.columns if name not in partner.values()]
@@ -82,5 +85,6 @@ def pair_with_truth(
     return pd.DataFrame(paired, index=truth.index), [partner.get(name, "") for name in truth.columns]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """A name without what is likely to differ between two tables."""
     return storable_name(name).strip().casefold()

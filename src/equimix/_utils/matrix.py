@@ -47,6 +47,25 @@ def closure(values: Floats, axis: int = -1) -> Floats:
     return np.divide(values, totals, out=equal, where=totals != 0)
 
 
+def row_medians(values: Floats) -> Floats:
+    """Each row's lower median without its NaNs, as a column. Sorting is several times faster than ``nanmedian``."""
+    middle = (np.count_nonzero(values == values, axis=1, keepdims=True) - 1) // 2
+    return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)
+
+
+def column_means(values: Floats, weights: Floats | None = None) -> Floats:
+    """Each column's mean without its NaNs, quietly NaN if there is nothing else. ``weights`` are by row."""
+    weights = np.ones(len(values), values.dtype) if weights is None else weights.astype(values.dtype)
+    seen = values == values
+    with np.errstate(invalid="ignore"):
+        return weights @ np.where(seen, values, 0) / (weights @ seen)
+
+
+def evenly_spaced(size: int, most: int) -> Ints:
+    """At most ``most`` positions below ``size``."""
+    return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     """A samples x genes matrix on the linear scale, never converted as a whole unless asked.

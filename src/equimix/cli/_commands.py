@@ -57,6 +57,11 @@ def iecp(**given: Any) -> None:
 @click.option("--reference-layer", metavar="NAME", help="Where the cells' counts are: a layer, X or raw.")
 @options.cell_size
 @options.unit
+@click.option("--known-proportions", type=INPUT, help="Measured shares of some samples, which correct all: a table.")
+@options.named_values("--merge", "TYPE=LABEL", "Count a type under a coarser label of --known-proportions.")
+@click.option(
+    "--other", is_flag=True, help="In a table, give shares of the whole sample, with the unexplained as other."
+)
 @click.option("--method", default="gls", help="gls, nnls, nusvr, music, music2, instaprism, blade, scaden or dissect.")
 @options.fitting
 @click.option("--key", "key_added", default="deconv", help="The result's name in an h5ad.")

@@ -13,6 +13,7 @@ import anndata as ad
 import click
 import pandas as pd
 
+from .._adata.regroup import with_other
 from .._adata.store import read_result
 from .._utils.atomic import atomic_path, require_writable, save_h5ad
 from .._utils.messages import InputError
@@ -122,9 +123,9 @@ def show(table: pd.DataFrame) -> None:
     click.echo(table.to_string(index=False, float_format="{:.3f}".format))
 
 
-def proportions_table(adata: ad.AnnData, key: str) -> pd.DataFrame:
+def proportions_table(adata: ad.AnnData, key: str, *, other: bool = False) -> pd.DataFrame:
     """A row for each sample: its name, the types under their true names, and then any bounds."""
-    result = read_result(adata, key)
+    result = with_other(read_result(adata, key)) if other else read_result(adata, key)
     parts = {"": result.proportions, **dict(zip(("_lower", "_upper"), result.bounds or (), strict=False))}
     tables = [pd.DataFrame(values, adata.obs_names, result.cell_types).add_suffix(end) for end, values in parts.items()]
     return pd.concat(tables, axis=1).reset_index(names="sample", allow_duplicates=True)

@@ -54,9 +54,12 @@ def iecp(*, equilibrate: str, **options: Any) -> None:
     _fit(lambda adata, **settings: tl.iecp(adata, equilibrate=rule, **settings), **options)
 
 
-def deconvolve(*, reference: Path, reference_layer: str | None, **options: Any) -> None:
+def deconvolve(*, reference: Path, reference_layer: str | None, known_proportions: Path | None, **options: Any) -> None:
     """Run :func:`equimix.tl.deconvolve`."""
+    sizes = options["cell_size"]
+    options["cell_size"] = sizes if sizes.keys() - {"other"} else None
     building = _take(options, *_LABEL_OPTIONS, "cell_size")
+    options |= {"cell_size": {"other": sizes["other"]}} if "other" in sizes else {}
 
     def run(adata: ad.AnnData, **settings: Any) -> None:
         try:
@@ -66,9 +69,9 @@ def deconvolve(*, reference: Path, reference_layer: str | None, **options: Any) 
             for name in (*_TABLE_OPTIONS, "scale"):
                 message = message.replace(f"`{name}=", f"`equimix reference --{name.replace('_', '-')}=")
             raise InputError(message) from error
-        tl.deconvolve(adata, built, **settings)
+        tl.deconvolve(adata, built, known_proportions=known_proportions and _read_truth(known_proportions), **settings)
 
-    _fit(run, also_read=[reference], **options)
+    _fit(run, also_read=[reference, known_proportions], **options)
 
 
 def _fit(
@@ -80,7 +83,8 @@ def _fit(
     groupby: str | None,
     method: str,
     method_option: dict[str, str],
-    also_read: Sequence[Path] = (),
+    also_read: Sequence[Path | None] = (),
+    other: bool = False,
     **options: Any,
 ) -> None:
     read = bulk_files(bulk, options["samples"])
@@ -99,7 +103,7 @@ def _fit(
         groups_of(adata, groupby)
     run(adata, method=configured, **options)
     key = options["key_added"]
-    table = files.table_writer(files.proportions_table(adata, key))
+    table = files.table_writer(files.proportions_table(adata, key, other=other))
     writers = {path: files.h5ad_writer(adata) if files.is_h5ad(path) else table for path in outputs}
     files.write_all(writers, plot, lambda: pl.summary(adata, key, groupby=groupby))
 

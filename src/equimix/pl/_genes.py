@@ -185,7 +185,9 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     key = resolve_key(adata, key)
     result = read_result(adata, key)
     profiles, names = _profiles(result, key), result.cell_types
-    found = tl.markers(adata, key, n_genes=int(np.clip(80 // len(names), 1, 8)) if n_genes is None else n_genes)
+    found = tl.markers(
+        adata, key, other=False, n_genes=int(np.clip(80 // len(names), 1, 8)) if n_genes is None else n_genes
+    )
     if found.empty:
         raise InputError("No gene is specific enough to mark a type. `tl.markers(min_score=0)` lists the best ones.")
     genes = found["gene"].tolist()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from matplotlib.collections import PolyCollection
 
+from .._adata.regroup import with_other
 from .._adata.store import Result, read_result
 from .._utils.messages import require_choice
 from .._utils.types import Floats, Ints
@@ -21,6 +22,7 @@ _NAMED_SAMPLES = 60
 _MAX_BARS = 600
 _MAX_WHISKERS = 200
 _MAX_DOTS = 100
+_NOTABLE_OTHER = 0.1
 
 
 def proportions(
@@ -30,6 +32,7 @@ def proportions(
     groupby: str | None = None,
     kind: Literal["bars", "types"] = "bars",
     sort_by: str | None = None,
+    other: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each sample's composition, with its intervals if the result has them and there is room.
@@ -48,6 +51,8 @@ def proportions(
     sort_by
         The cell type by whose share to sort the bars. By default up to 60 samples keep their order, and more are
         sorted by the type that varies most.
+    other
+        Draw shares of the whole sample, with the unexplained share in grey. By default, if that is over a tenth of any.
     ax
         Where to draw; by default a new figure.
 
@@ -64,6 +69,8 @@ def proportions(
     """
     require_choice(kind, ("bars", "types"), "kind of plot")
     result = read_result(adata, key)
+    if other or (other is None and np.max(result.obs.get("unexplained", 0)) > _NOTABLE_OTHER):
+        result = with_other(result)
     codes, groups = style.groups_of(adata, groupby)
     if sort_by is not None:
         require_choice(sort_by, result.cell_types, "cell type")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._utils.matrix import indicator
+from .._utils.matrix import closure, indicator
 from .._utils.messages import InputError, listing, require_choice, warn
 from .._utils.types import Floats, Ints
 from ._file import LABELS, read_fields, write_fields
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 #: The donor or condition of cells for which none was given.
 UNKNOWN = "unknown"
+# A gene is common if the median type has this part of its top level. Signatures have under 5% such genes, whole
+# profiles 40% or more.
+_MARKER_FOLD, _FEW_COMMON = 0.2, 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,6 +107,20 @@ class Reference:
         if self.cell_size_given:
             return np.bincount(self.type_codes, self.groups["cell_size"] * self.groups["n_cells"]) / self.n_cells
         return None if self.cells is None else self.type_sums.sum(axis=1) / self.n_cells
+
+    @cached_property
+    def is_signature(self) -> bool:
+        """Whether this is a table of marker genes, whose rows are used as they are rather than scaled to equal totals.
+
+        Few of its genes are expressed in most types. Sizes that follow the totals say that the rows are per cell.
+        """
+        if self.cells is not None:
+            return False
+        totals = self.type_sums.sum(axis=1)
+        if self.cell_size is not None and np.ptp(np.log(self.cell_size / totals)) < 1e-3:
+            return False
+        ranked = np.sort(closure(self.type_sums[:, self.type_sums.any(axis=0)]), axis=0)
+        return bool(np.mean(ranked[(len(ranked) - 1) // 2] > _MARKER_FOLD * ranked[-1]) < _FEW_COMMON)
 
     def __repr__(self) -> str:
         table = pd.DataFrame(index=self.cell_types)

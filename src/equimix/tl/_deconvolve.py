@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -10,16 +10,19 @@ import numpy as np
 import pandas as pd
 
 from .._adata.check import check_interval
+from .._adata.measured import read_measured
 from .._adata.store import Result, check_target, write_result
 from .._utils.messages import listing, require_choice, warn
-from .._utils.types import Bools, Modality, Scale, Seed, Unit
+from .._utils.types import Bools, Floats, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
-from ..methods.based.base import BasedMethod, BasedProblem
-from ..methods.based.diagnostics import Diagnosis, diagnose
+from ..methods.based.base import BasedMethod
+from ..methods.based.calibration import calibrate
+from ..methods.based.diagnostics import TWINS, Diagnosis, diagnose, similarity
 from ..methods.based.estimate import Estimate, estimate
 from ..methods.based.function import BasedFunction
 from ..reference import Reference
 from ._matched import Matched, as_reference
+from ._other import check_other_size, split_sizes, unexplained_in_unit
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,6 +36,8 @@ def deconvolve(
     unit: Unit = "cells",
     modality: Modality = "expression",
     interval: float | None = None,
+    known_proportions: str | pd.DataFrame | None = None,
+    merge: Mapping[str, str | Iterable[str]] | None = None,
     cell_type: str | None = None,
     donor: str | None = None,
     condition: str | None = None,
@@ -63,8 +68,15 @@ def deconvolve(
         ``"methylation"`` takes beta values, which may have gaps, and a table of profiles.
     interval
         The coverage of bounds on each proportion, such as 0.9. All methods but ``"gls"`` are refitted 20 times for it.
+    known_proportions
+        Measured shares of some samples, such as from flow cytometry, which correct all samples: a samples x types table
+        or its key in ``obsm``, with NaN where nothing was measured. It may have fewer or coarser types.
+    merge
+        The reference's types behind a coarser label of ``known_proportions``, as ``{"T": ["CD4 T", "CD8 T"]}``. By
+        default they are those whose names contain the label. The result keeps the fine types.
     cell_type, donor, condition, cell_size
-        Passed to :func:`equimix.pp.reference`, unless ``reference`` is one already.
+        Passed to :func:`equimix.pp.reference`, unless ``reference`` is one already. ``cell_size["other"]``, which may
+        stand alone, is the size of the unknown cells in the unit of the others'. By default they are of average size.
     layer
         The layer that holds the values; ``None`` is ``X``.
     scale
@@ -84,18 +96,20 @@ def deconvolve(
     ``None``, or the copy. With ``key`` for ``key_added``, it writes:
 
     ``obsm[key]``
-        Proportions, samples x cell types, rows summing to 1.
+        Proportions, samples x cell types, among the reference's types: rows sum to 1.
     ``obsm[key + "_lower"]``, ``obsm[key + "_upper"]``
         Their bounds, with ``interval``.
     ``varm[key]``
         The reference's profiles, genes x cell types: mean counts per cell, or the table's values. NaN for the genes
         that it lacks.
     ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``, ``obs[key + "_flagged"]``
-        How well each sample is reconstructed, the share of it that no type explains, and whether to distrust it.
-    ``var[key + "_misfit"]``
-        How badly the reference explains each gene.
+        How well each sample is reconstructed, the share of it that is none of the types, and whether to distrust it.
+        With ``interval``, ``_unexplained_lower`` and ``_unexplained_upper`` too.
+    ``var[key + "_misfit"]``, ``var[key + "_other"]``
+        How badly the reference explains each gene, and the profile of what it lacks.
     ``uns[key]``
-        ``unit``, ``params``, ``n_genes`` fitted and the ``cell_size`` that shares of RNA were divided by.
+        ``unit``, ``params``, ``n_genes`` fitted, the ``cell_size`` that shares of RNA were divided by, the pairs of
+        ``similar_types`` and, with ``interval``, the types' ``error_correlation``.
 
     Examples
     --------
@@ -111,16 +125,24 @@ def deconvolve(
     check_interval(interval)
     chosen = as_based_method(method)
     chosen.require_modality(modality)
+    cell_size, other_size = split_sizes(cell_size)
     reference = as_reference(reference, cell_type=cell_type, donor=donor, condition=condition, cell_size=cell_size)
+    measured = read_measured(adata, known_proportions, reference.cell_types, merge)
 
     matched = Matched.of(adata, reference, modality, layer=layer, scale=scale, mask_var=mask_var)
     problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
+    check_other_size(problem, other_size)
     found = estimate(chosen, problem)
     diagnosis = diagnose(problem, found.shares)
-    _tell_limits(problem, diagnosis, adata.obs_names, key_added)
+    unexplained = unexplained_in_unit(problem, found, diagnosis.unknown, other_size)
+    if measured is not None:
+        found = replace(calibrate(found, measured, interval), unit=unit if modality == "expression" else "cells")
 
-    settings = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
-    return write_result(adata, key_added, _as_result(matched, found, diagnosis, chosen, settings), copy=copy)
+    settings: dict[str, Any] = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
+    settings |= {"method": chosen.name, "options": chosen.options(), "calibrated": measured is not None}
+    result = _as_result(matched, found, diagnosis, unexplained, settings)
+    _tell_limits(result, unit, adata.obs_names, key_added)
+    return write_result(adata, key_added, result, copy=copy)
 
 
 def as_based_method(method: object) -> BasedMethod:
@@ -131,9 +153,20 @@ def as_based_method(method: object) -> BasedMethod:
 
 
 def _as_result(
-    matched: Matched, found: Estimate, diagnosis: Diagnosis, method: BasedMethod, settings: dict[str, Any]
+    matched: Matched, found: Estimate, diagnosis: Diagnosis, unexplained: dict[str, Floats], settings: dict[str, Any]
 ) -> Result:
-    reference = matched.problem.reference
+    problem, other = matched.problem, diagnosis.other_profile
+    reference, shared = problem.reference, problem.reference.type_sums[:, problem.reference_genes]
+    if problem.modality == "expression":  # on the scale of the profiles, as a cell of their mean size
+        other = other * (shared.sum(axis=1) / reference.n_cells).mean()
+    twins = np.argwhere(np.triu(similarity(shared, problem.modality) > TWINS, 1))
+    details = {
+        "cell_size": found.cell_size,
+        "n_genes": len(matched.fitted),
+        "similar_types": np.array(reference.cell_types)[twins],
+    }
+    if found.correlation is not None:
+        details["error_correlation"] = found.correlation
     return Result(
         function="deconvolve",
         cell_types=reference.cell_types,
@@ -141,23 +174,28 @@ def _as_result(
         unit=found.unit,
         profiles=matched.profiles(),
         bounds=found.bounds,
-        obs={"fit": diagnosis.fit, "unexplained": diagnosis.unexplained, "flagged": diagnosis.flagged, **found.fit.obs},
-        var={"misfit": matched.on_bulk_genes(diagnosis.misfit)},
+        obs={"fit": diagnosis.fit, **unexplained, "flagged": diagnosis.flagged, **found.fit.obs},
+        var={"misfit": matched.on_bulk_genes(diagnosis.misfit), "other": matched.on_bulk_genes(other)},
         colors=reference.colors,
-        params={"method": method.name, "options": method.options(), **settings},
-        details={**found.fit.details, "cell_size": found.cell_size, "n_genes": len(matched.fitted)},
+        params=settings,
+        details={**found.fit.details, **details},
     )
 
 
-def _tell_limits(problem: BasedProblem, diagnosis: Diagnosis, samples: pd.Index, key: str) -> None:
-    if (problem.unit, problem.result_unit) == ("cells", "rna"):
+def _tell_limits(result: Result, unit: Unit, samples: pd.Index, key: str) -> None:
+    if (unit, result.unit) == ("cells", "rna"):
         warn(
             "A table of profiles does not say how much RNA a cell holds, so the result is a share of RNA, not of "
             "cells. Give `cell_size=` with the table to get cells, or pass `unit='rna'`."
         )
-    if diagnosis.flagged.any():
+    if len(twins := result.details["similar_types"]):
         warn(
-            f"The reference explains {diagnosis.flagged.sum():,} of {len(samples):,} samples poorly "
-            f"({listing(samples[diagnosis.flagged])}): they may be of another tissue, or rich in a type that "
-            f"it lacks. Do not trust their proportions. See `obs['{key}_unexplained']` and `pl.fit`."
+            f"Some types are too alike to tell apart well: {listing(map(' and '.join, twins))}. Their sum is better "
+            "known than how it divides."
+        )
+    if (flagged := result.obs["flagged"]).any():
+        warn(
+            f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly "
+            f"({listing(samples[flagged])}): they are of another tissue, or rich in a type that it lacks, such as a "
+            f"tumour's. The proportions are of the known part only; see `obs['{key}_unexplained']` and `pl.fit`."
         )

@@ -119,7 +119,7 @@ def iecp(
         every gene's cosine to equal expression in all types.
     ``obs[key + "_scale"]``, ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``
         Each sample's equilibration factor, its correlation with its reconstruction (for expression, of square roots)
-        and the share of its signal that lies above that.
+        and the share of it that is none of the types, as in :func:`deconvolve`.
     ``uns[key]``
         ``unit``, ``params``, ``history`` (``round``, ``n_ceg``, ``error`` and ``chosen`` for each round), ``stop``
         (why the loop ended) and the method's own details.
@@ -214,7 +214,7 @@ def _as_result(bulk: Normalized, known: Known, found: Estimate, settings: dict[s
         unit="cells" if found.in_cells else "rna" if is_rna else None,
         profiles=profiles,
         bounds=found.bounds,
-        obs={"scale": state.scale, "fit": state.quality.fit, "unexplained": state.quality.unexplained},
+        obs={"scale": state.scale, "fit": state.quality.fit, "unexplained": found.unexplained},
         var={"ceg": bulk.all_flags(found.ceg), "ceg_score": ceg_scores(profiles)},
         colors=known.colors,
         params={"method": found.method.name, "options": found.method.options(), **settings},

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from .._adata.regroup import other_name
 from .._adata.store import Result, read_result
 from .._utils.matrix import closure
 from .._utils.messages import InputError, listing, require_choice, require_count
@@ -25,6 +26,7 @@ def markers(
     n_top: int | None = None,
     min_score: float = 0.5,
     norm_quantiles: tuple[float, float] = (0.05, 1.0),
+    other: bool = True,
 ) -> pd.DataFrame:
     """Rank each type's marker genes by the cosine-based one-sample test (COT).
 
@@ -45,6 +47,9 @@ def markers(
         The least cosine.
     norm_quantiles
         Consider the genes whose profiles' norm lies between these quantiles.
+    other
+        If the reference leaves over a tenth of any sample unexplained, list the genes of that content last, as
+        ``other``. They show what the reference lacks.
 
     Returns
     -------
@@ -81,7 +86,26 @@ def markers(
             "expression": stored[genes, types],
         }
     )
+    if other and np.isfinite(result.var.get("other", np.nan)).any():
+        name, unknown = other_name(result.cell_types), _of_other(result, adata.var_names, min_score)
+        table = pd.concat([table, unknown.assign(cell_type=name)], ignore_index=True)
+        table["cell_type"] = pd.Categorical(table["cell_type"], [*result.cell_types, name])
     return table[table["rank"] <= (n_genes or len(table))].sort_values(["cell_type", "rank"], ignore_index=True)
+
+
+def _of_other(result: Result, genes: pd.Index, min_score: float) -> pd.DataFrame:
+    """The genes that the unknown content has above every known type. A faint one needs a larger lead."""
+    known, other = stored_profiles(result), result.var["other"].astype(np.float64)
+    if result.params.get("modality") == "methylation":
+        scores = np.abs(other[:, None] - known).min(axis=1)
+    else:
+        known = known / np.nansum(known, axis=0) * np.nansum(other)
+        scores = other / np.sqrt(other**2 + (known**2).sum(axis=1) + np.nanmean(other) ** 2)
+        scores *= other > known.max(axis=1)
+    chosen = np.flatnonzero(scores >= max(min_score, 1e-9))
+    chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
+    ranks = np.arange(1, len(chosen) + 1)
+    return pd.DataFrame({"gene": genes[chosen], "score": scores[chosen], "rank": ranks, "expression": other[chosen]})
 
 
 def profiles(adata: AnnData, key: str | None = None, *, gene_length: str | None = None) -> pd.DataFrame:

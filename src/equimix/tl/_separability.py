@@ -12,17 +12,15 @@ from .._utils.matrix import Samples, closure, indicator
 from .._utils.messages import InputError, listing, warn
 from .._utils.types import Floats, Ints, Modality, Seed
 from ..methods.based.base import BasedMethod, BasedProblem
+from ..methods.based.diagnostics import TWINS, similarity
 from ..methods.based.estimate import estimate
 from ..reference import Reference
 from ._deconvolve import as_based_method
 from ._matched import check_reference
 
 _FOLDS = 4
-_VARIABLE_GENES = 2000
 # A table has no replicates, so its profiles are blurred about as much as two platforms differ (log sd; beta sd).
 _BLUR = {"expression": 0.7, "methylation": 0.05}
-# Nor can it show whether a small difference is only its own noise. Two samples of one type correlate about this well.
-_TWINS = 0.95
 
 
 def separability(
@@ -81,26 +79,20 @@ def separability(
     if not tested.all():
         warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
     spillover = np.where(tested[:, None], closure(spillover), np.nan)
-    similarity = _similarity(reference.type_sums, modality)
+    alike = similarity(reference.type_sums, modality)
     merge = np.fmax(spillover, spillover.T) > max_spillover
     if reference.cells is None:
-        merge |= similarity > _TWINS
+        merge |= alike > TWINS  # a table cannot show whether a small difference is only its own noise
     np.fill_diagonal(merge, False)
     return pd.DataFrame(
         {
             "cell_type": np.repeat(names, len(names)),
             "other": np.tile(names, len(names)),
-            "similarity": similarity.ravel(),
+            "similarity": alike.ravel(),
             "spillover": spillover.ravel(),
             "merge": merge.ravel(),
         }
     )
-
-
-def _similarity(profiles: Floats, modality: Modality) -> Floats:
-    if modality == "expression":
-        profiles = np.log1p(closure(profiles) * profiles.shape[1])
-    return np.asarray(np.corrcoef(profiles[:, np.argsort(profiles.var(axis=0))[-_VARIABLE_GENES:]]))
 
 
 def _blurred(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._utils.types import Floats, Ints, Modality, Unit
 from ..base import Method
+from ..signal import Signal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,9 +50,18 @@ class BasedProblem:
 
     def cell_size(self, own: Floats | None = None) -> Floats:
         """What shares of the signal are divided by to give ``result_unit``. ``own`` are a method's own sizes."""
-        if self.modality == "methylation" or self.result_unit == "rna":
-            return np.ones(len(self.reference.cell_types))
-        return np.asarray(self.reference.cell_size if own is None else own)
+        reference, sizes = self.reference, np.ones(len(self.reference.cell_types))
+        if self.modality == "methylation":
+            return sizes
+        if self.result_unit == "cells":
+            sizes = np.asarray(reference.cell_size if own is None else own)
+        # A type's share of a signature's genes is not its share of all RNA, but the coefficient of its row is.
+        return sizes * reference.type_sums.sum(axis=1) if reference.is_signature else sizes
+
+    @cached_property
+    def signal(self) -> Signal:
+        """The bulk on the shared genes, on the scale of the reference's features."""
+        return Signal(self.bulk, self.bulk_genes, self.modality)
 
     def shared_bulk(self, rows: slice = slice(None)) -> Floats:
         """These samples x the shared genes."""
@@ -72,6 +83,8 @@ class BasedFit:
     obs: dict[str, Any] = field(default_factory=dict)
     #: Stored under ``uns[key]``. Refer to types by position.
     details: dict[str, Any] = field(default_factory=dict)
+    #: With ``bounds``, types x types: the covariance of the errors, up to a factor. It bounds sums of types.
+    covariance: Floats | None = None
 
 
 class BasedMethod(Method, ABC):

@@ -13,7 +13,7 @@ from ..._utils.matrix import closure
 from ..._utils.messages import EquimixWarning, InputError, listing, progress
 from ..._utils.parallel import serial_blas
 from ..._utils.types import Floats, Unit
-from ..arcsine import to_angle, to_share
+from ..bounds import Bounds, to_angle, to_correlation, to_share
 from .base import BasedFit, BasedMethod, BasedProblem
 
 _N_RESAMPLES = 10
@@ -31,11 +31,10 @@ class Estimate:
     #: What ``shares`` were divided by; all ones unless they were converted to cells.
     cell_size: Floats
     unit: Unit
-    bounds: tuple[Floats, Floats] | None = None
-
-    @property
-    def proportions(self) -> Floats:
-        return closure(self.shares / self.cell_size)
+    proportions: Floats
+    bounds: Bounds | None = None
+    #: Types x types: how the errors of the proportions go together.
+    correlation: Floats | None = None
 
 
 @serial_blas()
@@ -44,8 +43,11 @@ def estimate(method: BasedMethod, problem: BasedProblem) -> Estimate:
     point = _fit_once(method, problem)
     if problem.interval is None:
         return point
-    lower, upper = point.fit.bounds or _resampled_bounds(method, problem, point, problem.interval)
-    return replace(point, bounds=(np.clip(lower, 0, point.proportions), np.clip(upper, point.proportions, 1)))
+    bounds, covariance = point.fit.bounds, point.fit.covariance
+    if bounds is None:
+        bounds, covariance = _resampled_bounds(method, problem, point, problem.interval)
+    bounds = np.clip(bounds[0], 0, point.proportions), np.clip(bounds[1], point.proportions, 1)
+    return replace(point, bounds=bounds, correlation=None if covariance is None else to_correlation(covariance))
 
 
 def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
@@ -57,33 +59,36 @@ def _fit_once(method: BasedMethod, problem: BasedProblem) -> Estimate:
             f"The method {method.name!r} found none of the reference's types in {listing(names)}. Check that these "
             "samples are of the reference's tissue, remove them, or use another method."
         )
-    return Estimate(fit, closure(fit.shares), problem.cell_size(fit.cell_size), problem.result_unit)
+    sizes = problem.cell_size(fit.cell_size)
+    return Estimate(fit, closure(fit.shares), sizes, problem.result_unit, closure(fit.shares / sizes))
 
 
 def _resampled_bounds(
     method: BasedMethod, problem: BasedProblem, point: Estimate, coverage: float
-) -> tuple[Floats, Floats]:
+) -> tuple[Bounds, Floats]:
     """Add up the variances from the choice of genes, from donors and from cell sizes, on the arcsine scale."""
-    rng, reference, n_genes = problem.rng, problem.reference, len(problem.bulk_genes)
+    rng, reference, n_genes, shares = problem.rng, problem.reference, len(problem.bulk_genes), point.proportions
+    centre, variance, covariance = to_angle(shares), np.zeros_like(shares), np.zeros((shares.shape[1],) * 2)
 
-    def shift(**changes: Any) -> Floats:
+    def add_refit(weight: float, **changes: Any) -> None:
         with warnings.catch_warnings():  # what a resample lacks is not the user's concern
             warnings.simplefilter("ignore", EquimixWarning)
-            return to_angle(_fit_once(method, replace(problem, interval=None, **changes)).proportions) - centre
+            other = _fit_once(method, replace(problem, interval=None, **changes)).proportions
+        variance[:] += (to_angle(other) - centre) ** 2 * weight / _N_RESAMPLES
+        covariance[:] += (other - shares).T @ (other - shares) * weight / _N_RESAMPLES
 
-    centre, variance = to_angle(point.proportions), np.zeros_like(point.shares)
     for _ in progress(range(_N_RESAMPLES), "Resampling"):
         # Half the genes stray from the whole as far as the whole does from a platform without gene-wise errors.
-        half = np.sort(rng.permutation(n_genes)[: max((n_genes + 1) // 2, point.shares.shape[1])])
-        variance += shift(bulk_genes=problem.bulk_genes[half], reference_genes=problem.reference_genes[half]) ** 2
+        half = np.sort(rng.permutation(n_genes)[: max((n_genes + 1) // 2, shares.shape[1])])
+        add_refit(1, bulk_genes=problem.bulk_genes[half], reference_genes=problem.reference_genes[half])
         if reference.cells is not None:
             # The bootstrap gives the error of the mean of d donors; a sample's own donor adds d times that.
             n_donors = len(reference.donors)
-            variance += shift(reference=reference._resample(rng)) ** 2 * (n_donors + 1 if n_donors > 1 else 1)
-    variance /= _N_RESAMPLES
-    if np.ptp(point.cell_size) > 0 and not reference.cell_size_given:
-        shares = point.proportions
-        log_variance = _CELL_SIZE_ERROR**2 * (1 - 2 * shares + (shares**2).sum(axis=1, keepdims=True))
-        variance += log_variance * shares / (4 * np.maximum(1 - shares, 1e-9))
+            add_refit(n_donors + 1 if n_donors > 1 else 1, reference=reference._resample(rng))
+    if problem.result_unit == "cells" and reference.cells is not None and not reference.cell_size_given:
+        squares = (shares**2).sum(axis=1, keepdims=True)
+        variance += _CELL_SIZE_ERROR**2 * (1 - 2 * shares + squares) * shares / (4 * np.maximum(1 - shares, 1e-9))
+        crossed = (shares * squares / 2 - shares**2).T @ shares
+        covariance += _CELL_SIZE_ERROR**2 * (np.diag((shares**2).sum(axis=0)) + crossed + crossed.T)
     reach = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
-    return to_share(centre - reach), to_share(centre + reach)
+    return (to_share(centre - reach), to_share(centre + reach)), covariance

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._utils.matrix import closure
+from ..._utils.matrix import Samples, closure
 from ..._utils.parallel import serial_blas
 from ..._utils.types import Bools, Floats
+from ..signal import Signal
+from ..unknown import estimate_unknown
 from .base import FreeMethod, FreeProblem
 from .intervals import N_DRAWS, bounds
 from .known import KnownProportions
@@ -26,6 +28,7 @@ class Estimate:
     state: Round
     ceg: Bools
     in_cells: bool
+    unexplained: Floats
     details: dict[str, Any]
     bounds: tuple[Floats, Floats] | None = None
 
@@ -61,8 +64,18 @@ def _summarise(method: FreeMethod, problem: FreeProblem, outcome: Outcome, rule:
         state,
         ceg=state.score > rule.threshold if state.anchors is None else state.anchors,
         in_cells=problem.modality == "methylation" or outcome.number > 0,
+        unexplained=_unexplained(problem, state),
         details={**state.fit.details, "history": history, "stop": outcome.stop},
     )
+
+
+def _unexplained(problem: FreeProblem, state: Round) -> Floats:
+    """As with a reference, for which the estimated profiles stand."""
+    signal = Signal(Samples(problem.x), np.arange(problem.x.shape[1]), problem.modality)
+    profiles = np.nan_to_num(state.profiles.T)
+    weights = signal.weights(closure(state.proportions), profiles)
+    with serial_blas():
+        return estimate_unknown(signal, signal.features(profiles), weights).share
 
 
 def _by_abundance(found: Estimate, n_known: int) -> Estimate:

@@ -13,7 +13,7 @@ from ..._utils.matrix import closure
 from ..._utils.messages import EquimixWarning, InputError, progress
 from ..._utils.metrics import match_columns
 from ..._utils.types import Floats, Ints
-from ..arcsine import to_angle, to_share
+from ..bounds import to_angle, to_share
 from .base import FreeMethod, FreeProblem
 from .loop import anchors_of
 from .minvol import Minvol

@@ -29,8 +29,6 @@ class Quality:
     squares: Floats
     #: The correlation of the sample with its reconstruction; for expression, of their square roots.
     fit: Floats
-    #: The share of the sample's signal that lies above its reconstruction.
-    unexplained: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,10 +131,9 @@ def judge(x: Floats, amounts: Floats, profiles: Floats, modality: Modality) -> Q
             values, fitted = np.where(seen, values, 0), fitted * seen
         residuals = values - fitted
         residual_squares, squares = np.vecdot(residuals, residuals), np.vecdot(values, values)
-        unexplained = np.maximum(residuals, 0, out=residuals).sum(axis=1) / values.sum(axis=1)
         if modality == "expression":
             values, fitted = np.sqrt(values, out=residuals), np.sqrt(fitted, out=fitted)
-        return np.array([residual_squares, squares, row_correlation(values, fitted, seen), unexplained])
+        return np.array([residual_squares, squares, row_correlation(values, fitted, seen)])
 
     blocks = row_blocks(len(x), x.shape[1], 2**17)
     return Quality(*np.hstack(list((thread_map if len(blocks) > 16 else map)(measures, blocks))))

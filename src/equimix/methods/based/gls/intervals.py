@@ -1,53 +1,61 @@
-"""Intervals for ``gls``: the curvature of its two fits, and the errors that no fit can see."""
+"""The errors of ``gls``'s proportions: the curvature of its fits, and the errors that no fit can see."""
 
 from __future__ import annotations
 
-import numpy as np
-from scipy.special import ndtri
+from dataclasses import dataclass
 
-from ...._utils.types import Floats, Ints
-from ...arcsine import to_angle, to_share
-from .solver import Solution
+import numpy as np
+
+from ...._utils.matrix import closure
+from ...._utils.types import Floats
+from .solver import TRACE, Solution
 
 # Genes err together in more ways than the axes know, so the curvature promises too much by these factors.
-_COHORT_INFLATION, _SAMPLE_INFLATION = 4, 2
+_COHORT_INFLATION, _SAMPLE_INFLATION = 4, 3
 # The part of the platforms' gene-wise variance that all markers of a type share, and that therefore never averages out.
 _SHARED_BY_MARKERS = 0.3
-# The variance of the log share that a type would have if its profile came from one cell.
-_ONE_CELL = 1.5
-# The variance of the estimates' slope against the truth, for each unit of the platforms' gene-wise spread.
-_SLOPE = 0.1
+# A table hides how its profiles were scaled and how they vary. That adds this much of the genes' standard deviation.
+_OF_A_TABLE = 0.5
+# A type's error does not vanish with its share: it is as if the share were larger by this part of an equal one.
+_SPILL = 0.2
 
 
-def error_variance(
-    proportions: Floats, cohort: Solution, each: Solution, n_cells: Ints | None, size_variance: Floats | float
-) -> Floats:
-    """The variance of each proportion's error.
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """What the errors of all samples have in common."""
 
-    ``n_cells`` are the reference's, if it has cells, and ``size_variance`` is that of log cell sizes between donors.
-    """
-    usual, dispersion = proportions.mean(axis=0, keepdims=True), cohort.dispersion[0]
-    of_cohort = _from_curvature(cohort, usual) * proportions / usual
-    of_sample = _from_curvature(each, proportions)
-    log_variance = _SHARED_BY_MARKERS * dispersion + size_variance + (0 if n_cells is None else _ONE_CELL / n_cells)
-    squares = proportions**2
-    of_types = squares * ((1 - 2 * proportions) * log_variance + (squares * log_variance).sum(axis=1, keepdims=True))
-    of_slope = _SLOPE * np.sqrt(dispersion) * proportions.var(axis=0)
-    return _COHORT_INFLATION * of_cohort + _SAMPLE_INFLATION * of_sample + of_types + of_slope
+    #: What turns weights into proportions, once the rows are closed.
+    factors: Floats
+    #: The cohort's mean weights and their covariance.
+    mean: Floats
+    mean_covariance: Floats
+    #: The variance of each type's log scale.
+    log_variance: Floats | float
+
+    @classmethod
+    def of(cls, mean: Solution, factors: Floats, size_variance: Floats | float, *, is_table: bool) -> Errors:
+        """``size_variance`` is that of the log cell sizes between the reference's donors."""
+        mismatch = mean.dispersion[0]
+        log_variance = _SHARED_BY_MARKERS * mismatch + is_table * _OF_A_TABLE * np.sqrt(mismatch) + size_variance
+        return cls(factors, mean.weights[0, :-1], _covariance(mean, _COHORT_INFLATION)[0], log_variance)
+
+    def covariance(self, fit: Solution) -> Floats:
+        """Samples x types x types: of the errors of these samples' proportions."""
+        weights = fit.weights[:, :-1]
+        trace = TRACE * self.mean.sum()
+        relative = (weights + trace) / (self.mean + trace)
+        total = _covariance(fit, _SAMPLE_INFLATION) + self.mean_covariance * relative[:, :, None] * relative[:, None, :]
+        np.einsum("nii->ni", total)[:] += (
+            self.log_variance * (weights + _SPILL * weights.mean(axis=1, keepdims=True)) ** 2
+        )
+        amounts = weights * self.factors
+        slopes = (np.eye(len(self.mean)) - closure(amounts)[:, :, None]) * self.factors
+        slopes /= amounts.sum(axis=1)[:, None, None] + 1e-12
+        return slopes @ total @ slopes.transpose(0, 2, 1)
 
 
-def _from_curvature(fit: Solution, proportions: Floats) -> Floats:
-    """Carry the covariance of the log weights over to the proportions."""
-    identity = np.eye(proportions.shape[1])
-    precision = fit.curvature * fit.weights[:, :, None] * fit.weights[:, None, :] + identity
-    slopes = proportions[:, None, :] * (identity - proportions[:, :, None])
-    return (slopes * np.linalg.solve(precision, slopes)).sum(axis=1)
-
-
-def bounds(proportions: Floats, variance: Floats, coverage: float) -> tuple[Floats, Floats]:
-    """Normal bounds on the arcsine scale, where they stay between 0 and 1."""
-    centre = to_angle(proportions)
-    margin = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
-    # Near 0 and 1 the scale is too steep for its slope to serve; the second term keeps the margin as it is there.
-    reach = margin / np.sqrt(np.maximum(4 * proportions * (1 - proportions), margin) + 1e-300)
-    return to_share(centre - reach), to_share(centre + reach)
+def _covariance(fit: Solution, inflation: float) -> Floats:
+    """Of the types' weights. Where the data say nothing, a weight still cannot stray by much more than its own size."""
+    size = fit.weights + fit.weights.mean(axis=1, keepdims=True) + 1e-9
+    prior = np.eye(size.shape[1]) / size[:, None] ** 2
+    return np.linalg.inv(fit.precision / inflation + prior)[:, :-1, :-1]

@@ -1,105 +1,139 @@
-"""Robust generalised least squares of samples on profiles, batched over samples."""
+"""Robust non-negative regression of samples on profiles, with errors that are correlated between genes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...._utils.matrix import closure, row_medians
 from ...._utils.types import Floats, Ints
+from ....solvers import solve
 
 _NORMAL_MEDIAN_SQUARE = 0.455
 _LEAST_DISPERSION = 1e-5
 # Lifts the curvature above float32's rounding, so that types with one profile do not make it singular.
-_DAMPING = 1e-6
+_RIDGE = 1e-5
+# A sample has settled once no share moves by more than this.
+_TOLERANCE, _MOST_STEPS = 0.003, 30
+# How much sooner a gene in excess counts as an outlier, for each unit of the odds of unknown content.
+_SKEW = 5
+#: The prior is on each share plus this, so that a share can still be zero.
+TRACE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorModel:
-    """How a sample strays from its mixture of profiles. All variances are up to one factor, the dispersion."""
+    """How a sample strays from its mixture. All variances are up to one factor a sample, its dispersion."""
 
-    #: Types x genes.
-    profiles: Floats
+    #: Components x genes: the types, then what is none of them.
+    components: Floats
+    n_types: int
     #: Added to sample and mixture before their ratio is taken.
     floor: float
-    #: The variance of that ratio is ``relative + counting / mixture + shares**2 @ by_type / mixture**2``.
-    relative: Floats | float
-    counting: float
-    by_type: Floats
+    #: Student's degrees of freedom: the fewer, the less an outlying gene counts.
+    tails: float
     #: Directions in which a type's profile varies, each one standard deviation long, and the type of each.
     type_axes: Floats
     axis_types: Ints
     #: Directions in which the ratio varies whatever the mixture.
     ratio_axes: Floats
-    #: Student's degrees of freedom: the fewer, the less an outlying gene counts.
-    tails: float
+    #: With each gene's expected ratio, the error is ``ratio / expected - 1``. Without, it is ``log(ratio)``.
+    expected: Floats | None = None
+    #: The errors' variance, from the weights, the mixture and the odds of unknown content; by default 1.
+    variance: Callable[[Floats, Floats, Floats], Floats] | None = None
     #: The pseudo-count of a Dirichlet prior on each share.
-    prior: float
+    prior: float = 0
+
+    def mixture(self, weights: Floats) -> Floats:
+        return weights.astype(np.float32) @ self.components + np.float32(self.floor)
+
+    def ratio(self, samples: Floats, weights: Floats) -> Floats:
+        return (samples + np.float32(self.floor)) / self.mixture(weights)
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Each sample's coefficients, the curvature of its loss in them, and its dispersion."""
+    """Each sample's weights, their posterior precision, its dispersion, and the last change of its shares."""
 
     weights: Floats
-    curvature: Floats
+    precision: Floats
     dispersion: Floats
+    moved: Floats
 
 
-def regress(samples: Floats, model: ErrorModel, start: Floats, n_steps: int) -> Solution:
-    """Take reweighted Gauss-Newton steps from positive weights, integrating out the axes."""
-    n_samples, n_types = start.shape
-    linear = np.vstack([model.profiles, model.type_axes]).astype(np.float32)
-    ratio_axes = model.ratio_axes.astype(np.float32)
-    design = np.empty((n_samples, len(linear) + len(ratio_axes), samples.shape[1]), np.float32)
-    units = np.ones(design.shape[:2])
-    types, axes = slice(n_types), slice(n_types, None)
-    weights, residual = start, None
-    for _ in range(n_steps):
-        mixture = weights @ model.profiles + model.floor
-        ratio = (samples + model.floor) / mixture - 1
-        variance = model.relative + (model.counting + weights**2 @ model.by_type / mixture) / mixture
-        squared_z = (ratio if residual is None else residual) ** 2 / variance
-        dispersion = np.maximum(np.median(squared_z, axis=1, keepdims=True) / _NORMAL_MEDIAN_SQUARE, _LEAST_DISPERSION)
-        root = np.sqrt((model.tails + 1) / (model.tails + squared_z / dispersion) / variance)
+def regress(samples: Floats, model: ErrorModel, start: Floats, odds: Floats) -> Solution:
+    """Take reweighted Gauss-Newton steps until each sample settles. A NaN in a sample is left out.
 
-        np.multiply(linear, (root / mixture).astype(np.float32)[:, None], out=design[:, : len(linear)])
-        np.multiply(ratio_axes, root.astype(np.float32)[:, None], out=design[:, len(linear) :])
-        units[:, n_types : len(linear)] = weights[:, model.axis_types]
-        gram = (design @ design.transpose(0, 2, 1)) * units[:, :, None] * units[:, None, :]
-        descent = (design @ (ratio * root).astype(np.float32)[..., None]) * units[..., None]
-        diagonal = np.einsum("nii->ni", gram)
-        diagonal *= 1 + _DAMPING
-        diagonal[:, axes] += 1
-
-        absorbed = np.linalg.solve(
-            gram[:, axes, axes], np.concatenate([gram[:, axes, types], descent[:, axes]], axis=2)
+    ``odds`` is a column of each sample's unknown content over its known content.
+    """
+    n_samples, size = start.shape
+    found = Solution(start.copy(), np.empty((n_samples, size, size)), *np.empty((2, n_samples)))
+    active, residual = np.arange(n_samples), None
+    for number in range(_MOST_STEPS):
+        before = found.weights[active]
+        step, found.precision[active], found.dispersion[active], residual = _step(
+            samples[active], model, before, odds[active].astype(np.float32), residual
         )
-        taken = gram[:, types, axes] @ absorbed
-        curvature = (gram[:, types, types] - taken[..., :-1]) / dispersion[..., None]
-        slope = (descent[:, types, 0] - taken[..., -1]) / dispersion
-        slope -= model.prior * n_types / weights.sum(axis=1, keepdims=True)
-        step = _barrier_minimum(curvature, slope, weights, model.prior) - weights
-
-        scores = absorbed[..., -1] - np.einsum("nak,nk->na", absorbed[..., :-1], step)
-        explained = (np.hstack([step, scores]) * units).astype(np.float32)[:, None] @ design
-        residual = ratio - explained[:, 0] / root
-        weights = weights + step
-    return Solution(weights, curvature, dispersion[:, 0])
-
-
-def _barrier_minimum(curvature: Floats, slope: Floats, start: Floats, barrier: float) -> Floats:
-    """Minimise ``d'Hd / 2 - slope'd - barrier * sum(log(start + d))`` by primal-dual Newton steps."""
-
-    def advance(values: Floats, step: Floats) -> Floats:
-        return values + step * 0.95 / np.maximum((-step / values).max(axis=1, keepdims=True), 0.95)
-
-    weights, dual, identity = start, barrier / start, np.eye(start.shape[1])
-    for _ in range(50):
-        descent = slope - np.einsum("nij,nj->ni", curvature, weights - start) + barrier / weights
-        step = np.linalg.solve(curvature + identity * (dual / weights)[:, None], descent[..., None])[..., 0]
-        dual = advance(dual, (barrier - dual * step) / weights - dual)
-        weights = advance(weights, step)
-        if np.abs(step / weights).max() < 1e-6:
+        # Halving the later steps ends the rare cycle between two sets of outliers.
+        found.weights[active] = after = before + step / (1 if number < _MOST_STEPS // 4 else 2)
+        found.moved[active] = np.abs(closure(after) - closure(before))[:, : model.n_types].max(axis=1)
+        is_moving = found.moved[active] > _TOLERANCE
+        active, residual = active[is_moving], None if residual is None else residual[is_moving]
+        if len(active) == 0:
             break
-    return weights
+    return found
+
+
+def _step(
+    samples: Floats, model: ErrorModel, weights: Floats, odds: Floats, residual: Floats | None
+) -> tuple[Floats, Floats, Floats, Floats | None]:
+    """The change of the weights, their precision, the dispersion, and the errors left beyond the axes."""
+    (n_samples, size), mixture = weights.shape, model.mixture(weights)
+    ratio = (samples + np.float32(model.floor)) / mixture
+    error = np.log(ratio) if model.expected is None else ratio / model.expected - 1
+    variance = 1 if model.variance is None else model.variance(weights.astype(np.float32), mixture, odds)
+    residual = error if residual is None else residual
+    squares = residual**2 / variance
+    dispersion = np.maximum(row_medians(squares) / _NORMAL_MEDIAN_SQUARE, _LEAST_DISPERSION)
+    if odds.any():  # unknown content only adds, so a gene above its mixture is the sooner an outlier
+        squares *= 1 + _SKEW * odds * (residual > 0)
+    root = np.sqrt((model.tails + 1) / (model.tails + squares / dispersion) / variance)
+    gaps = np.isnan(error)
+    root[gaps] = 0
+
+    linear = np.vstack([model.components, model.type_axes])
+    design = np.empty((n_samples, len(linear) + len(model.ratio_axes), samples.shape[1]), np.float32)
+    np.multiply(linear, (root / mixture)[:, None], out=design[:, : len(linear)])
+    np.multiply(model.ratio_axes, root[:, None], out=design[:, len(linear) :])
+    units = np.ones(design.shape[:2])
+    units[:, size : len(linear)] = weights[:, model.axis_types]
+    gram = (design @ design.transpose(0, 2, 1)) * units[:, :, None] * units[:, None, :]
+    descent = (design @ np.where(gaps, 0, error * root)[..., None]) * units[..., None]
+    diagonal = np.einsum("nii->ni", gram)
+    diagonal *= 1 + _RIDGE
+    diagonal[:, size:] += 1
+
+    # Integrate out the movement along the axes.
+    own, axes = slice(size), slice(size, None)
+    absorbed = np.linalg.solve(gram[:, axes, axes], np.concatenate([gram[:, axes, own], descent[:, axes]], axis=2))
+    taken = gram[:, own, axes] @ absorbed
+    precision = (gram[:, own, own] - taken[..., :-1]) / dispersion[..., None]
+    slope = (descent[:, own, 0] - taken[..., -1]) / dispersion
+    if model.prior:
+        _add_prior(precision, slope, weights[:, : model.n_types], model.prior)
+    step = solve(precision, slope + np.einsum("nij,nj->ni", precision, weights), start=weights) - weights
+    if not (len(model.type_axes) or len(model.ratio_axes)):
+        return step, precision, dispersion[:, 0], None
+    scores = absorbed[..., -1] - np.einsum("nak,nk->na", absorbed[..., :-1], step)
+    explained = ((np.hstack([step, scores]) * units).astype(np.float32)[:, None] @ design)[:, 0]
+    return step, precision, dispersion[:, 0], error - explained / np.where(gaps, 1, root)
+
+
+def _add_prior(precision: Floats, slope: Floats, weights: Floats, pseudo_count: float) -> None:
+    """Add the derivatives of ``pseudo_count * sum(log(share + TRACE))``, in place."""
+    total, types = weights.sum(axis=1, keepdims=True) + 1e-9, np.arange(weights.shape[1])
+    gradient = pseudo_count / (weights + TRACE * total)
+    slope[:, types] += gradient - (gradient * weights).sum(axis=1, keepdims=True) / total
+    precision[:, types, types] += gradient**2 / pseudo_count

@@ -33,7 +33,7 @@ class NuSVR(BasedMethod):
     ----------
     signature
         Your own cell types x genes signature, used as it is, with the reference's types and gene names. By default
-        one is built from the reference, unless that is a table small enough to be a signature already.
+        one is built from the reference, unless that is a table of markers, or small enough to be one.
     genes_per_type
         The range in which the number of marker genes a type is chosen.
     permutations
@@ -74,6 +74,8 @@ class NuSVR(BasedMethod):
         blocks = progress(problem.bulk.blocks(), "Support-vector regression")
         fits = [_regress(design, problem.bulk.read(rows, problem.bulk_genes[genes])) for rows in blocks]
         shares, quality = map(np.vstack, zip(*fits, strict=True))
+        if problem.reference.is_signature:  # these are its rows' coefficients, and the caller takes shares of its genes
+            shares *= problem.reference.type_sums.sum(axis=1)
         names = problem.reference.var.index[problem.reference_genes[genes]]
         details = {
             "signature": pd.DataFrame(signature.T, index=names),
@@ -87,9 +89,10 @@ class NuSVR(BasedMethod):
         reference = problem.reference
         if self.signature is not None:
             return _align(self.signature, reference.cell_types, reference.var.index[problem.reference_genes])
-        if reference.cells is None and len(reference.var) <= self.genes_per_type[1] * len(reference.cell_types):
+        is_small = reference.cells is None and len(reference.var) <= self.genes_per_type[1] * len(reference.cell_types)
+        if is_small or reference.is_signature:
             signature = reference.type_sums
-            if reference.cell_size_given:  # the rows may be per cell already, and would be converted twice
+            if reference.cell_size_given and not reference.is_signature:  # rows per cell would be converted twice
                 signature = 1e6 * closure(signature)
             return signature[:, problem.reference_genes], np.arange(len(problem.reference_genes))
         return build_signature(problem, self.genes_per_type)

@@ -1,0 +1,54 @@
+"""A result with other columns: types summed, or the unexplained share beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from .._utils.messages import InputError
+from ..methods.bounds import of_products, of_sums
+from ..reference import renaming
+from .store import Result
+
+_GREY = "#c8c8c8"
+
+
+def other_name(cell_types: list[str]) -> str:
+    """What the unexplained share is called beside these types."""
+    return next(
+        name for name in ("other", "unexplained", *(f"other {n}" for n in range(2, 503))) if name not in cell_types
+    )
+
+
+def merged(result: Result, merge: Mapping[str, str | Iterable[str]]) -> Result:
+    """The proportions and bounds with the types summed that get one name."""
+    codes, names = pd.factorize(np.array(list(renaming(merge, result.cell_types).values()), dtype=object))
+    members, bounds = np.eye(len(names))[codes], result.bounds
+    if bounds is not None:
+        bounds = of_sums(result.proportions, bounds, members, result.details.get("error_correlation"))
+    return replace(
+        result, cell_types=list(names), proportions=result.proportions @ members, bounds=bounds, profiles=None
+    )
+
+
+def with_other(result: Result) -> Result:
+    """Shares of the whole sample: the types' are scaled down to make room for the unexplained share."""
+    if "unexplained" not in result.obs:
+        raise InputError("This result has no unexplained share. Run `tl.deconvolve` on these samples.")
+    other = result.obs["unexplained"].astype(np.float64)[:, None]
+    name, bounds = other_name(result.cell_types), result.bounds
+    if bounds is not None:
+        least, most = (np.reshape(result.obs.get(f"unexplained_{end}", other), (-1, 1)) for end in ("lower", "upper"))
+        lower, upper = of_products(result.proportions, bounds, 1 - other, (1 - most, 1 - least))
+        bounds = np.hstack([lower, least]), np.hstack([upper, most])
+    return replace(
+        result,
+        cell_types=[*result.cell_types, name],
+        proportions=np.hstack([result.proportions * (1 - other), other]),
+        bounds=bounds,
+        profiles=None,
+        colors={**result.colors, name: _GREY},
+    )

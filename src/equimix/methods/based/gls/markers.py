@@ -1,0 +1,44 @@
+"""The samples on their marker genes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...._utils.types import Bools, Floats
+from ..base import BasedProblem
+from .signature import Signature, expression_signature, table_signature
+
+# Values are in units of the mean shared gene; differences below the floor tell little.
+_FLOOR = {"expression": 0.01, "methylation": 0.2}
+# A table was padded with zeros if more than this part of the genes that every type expresses best are always zero.
+_PADDED = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Markers:
+    """The signature, samples x its genes as float32 with NaN for gaps, and the level below which values are noise."""
+
+    signature: Signature
+    samples: Floats
+    floor: float
+
+
+def read_markers(problem: BasedProblem) -> Markers:
+    """Choose markers among the genes that the bulk measures, and read the samples on them."""
+    signal, reference = problem.signal, problem.reference
+    profiles, mean = reference.type_sums[:, problem.reference_genes], signal.survey.mean
+    one_read = float(np.median(signal.survey.read))
+    if problem.modality == "methylation":
+        signature = table_signature(signal.features(profiles), ~np.isnan(mean), np.ones(len(profiles)))
+    else:
+        signature = expression_signature(reference, problem.reference_genes, _measured(mean, profiles), one_read)
+    return Markers(signature, signal.take(signature.genes), _FLOOR[problem.modality] + one_read)
+
+
+def _measured(mean: Floats, profiles: Floats) -> Bools:
+    """A marker that no sample has shows that its type is absent, unless zeros stand for unmeasured genes."""
+    least = profiles.min(axis=0)
+    is_padded = np.mean(mean[least >= np.quantile(least, 0.9)] == 0) > _PADDED
+    return mean > 0 if is_padded else np.ones(len(mean), dtype=bool)

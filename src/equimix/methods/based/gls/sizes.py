@@ -1,0 +1,42 @@
+"""RNA per cell of each type, from the reference's counts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...._utils.matrix import closure
+from ...._utils.types import Floats
+
+if TYPE_CHECKING:
+    from ....reference import Reference
+
+# A group of this many cells counts half as much as a very large one.
+_CELLS_FOR_SIZE = 10
+# The variance of a type's log size between donors, before any is seen.
+_SIZE_VARIANCE = 0.1**2
+
+
+def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
+    """Counts per cell of each type, compared within donors, and the variance of their logarithm between donors.
+
+    Pooled means would confuse a type's size with the sequencing depth of the donors that are rich in it.
+    """
+    types, n_cells = reference.type_codes, reference.groups["n_cells"].to_numpy()
+    libraries = reference.groups.groupby(["donor", "condition"], observed=True).ngroup().to_numpy()
+    totals = reference.sums.sum(axis=1)
+    log_size = np.log(np.maximum(totals, 1e-12) / n_cells)
+    weight = np.zeros((libraries.max() + 1, types.max() + 1))
+    weight[libraries, types] = (totals > 0) * n_cells / (n_cells + _CELLS_FOR_SIZE)
+    table = np.zeros_like(weight)
+    table[libraries, types] = log_size
+    table -= np.average(table, weights=weight)
+    # The slight ridge on depths makes types that share no donor fall back on their plain means.
+    within = weight / (weight.sum(axis=1, keepdims=True) + 0.01)
+    centred = table - (within * table).sum(axis=1, keepdims=True)
+    size = np.linalg.solve(np.diag(weight.sum(axis=0)) - weight.T @ within, (weight * centred).sum(axis=0))
+    scatter = (weight * (centred - size + (within @ size)[:, None]) ** 2).sum(axis=0)
+    freedom = (weight * (1 - within) * (1 - closure(weight, axis=0))).sum(axis=0)
+    level = np.average(log_size, weights=weight[libraries, types])
+    return np.exp(size + level), (scatter + _SIZE_VARIANCE) / (freedom + 1)
