@@ -7,16 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._utils.matrix import closure, evenly_spaced, row_medians
-from ..._utils.metrics import row_correlation
 from ..._utils.parallel import serial_blas
 from ..._utils.types import Bools, Floats, Modality
 from ..signal import Signal
-from ..unknown import Unknown, estimate_unknown
-from ..unknown.dilution import generic_profile
+from ..unknown import LEAST_AGREEMENT, Unknown, estimate_unknown
+from ..unknown.dilution import agreement, generic_profile
 from ..unknown.profile import unknown_profile
 from .base import BasedProblem
 
-_LEAST_FIT = {"expression": 0.3, "methylation": 0.8}
 _MOST_UNEXPLAINED = 0.3
 # Below this share in every sample, too little is unknown to have a profile.
 _LEAST_FOR_PROFILE = 0.1
@@ -50,28 +48,23 @@ def diagnose(problem: BasedProblem, shares: Floats) -> Diagnosis:
     profiles, weights = signal.features(shared), signal.weights(shares, shared)
     unknown = estimate_unknown(signal, profiles, weights)
     fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
-    flagged = (unknown.share > _MOST_UNEXPLAINED) | (fit < _LEAST_FIT[problem.modality]) | unknown.strangers
+    flagged = (unknown.share > _MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
     return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))
 
 
 def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
     n_genes, level = len(signal.genes), profiles.mean(axis=0)
-    typical = np.quantile(level, 0.75) + _FLOOR
+    expressed = np.flatnonzero(level >= np.median(level))
+    expressed = expressed[np.argsort(level[expressed])[evenly_spaced(len(expressed), _VARIABLE_GENES)]]
 
     def compare(rows: slice, samples: Floats) -> tuple[Floats, Floats, Floats | int]:
         mixture = weights[rows] @ profiles
+        fit = agreement(samples[:, :n_genes], mixture[:, :n_genes], signal.modality)
         if signal.modality == "methylation":
-            betas, mixture = samples[:, :n_genes] / 2, mixture[:, :n_genes] / 2
-            seen = betas == betas
-            return (
-                row_correlation(np.nan_to_num(betas), mixture, seen),
-                np.nansum(betas - mixture, axis=0),
-                seen.sum(axis=0),
-            )
-        logs, fitted, both = np.log2(samples + _FLOOR), np.log2(mixture + _FLOOR), samples + mixture
-        # Genes that either side expresses count, but not the bulk's zeros, which may be unmeasured.
-        fit, ratios = row_correlation(logs, fitted, (samples > 0) * both / (both + typical)), logs - fitted
-        return fit, (ratios - row_medians(ratios[:, level >= np.median(level)])).sum(axis=0), len(samples)
+            errors = (samples - mixture)[:, :n_genes] / 2
+            return fit, np.nansum(errors, axis=0), (errors == errors).sum(axis=0)
+        ratios = np.log2((samples + _FLOOR) / (mixture + _FLOOR))
+        return fit, ratios.sum(axis=0) - row_medians(ratios[:, expressed]).sum(), len(samples)
 
     fits, sums, counts = [], np.zeros(n_genes), np.zeros(n_genes)
     for fit, errors, n_seen in signal.map(compare, "Checking the fit"):

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ..._utils.matrix import column_means, evenly_spaced, row_blocks, row_medians
+from ..._utils.metrics import row_correlation
 from ..._utils.types import Bools, Floats, Ints, Modality
 from ..signal import Signal
 from ..strangers import find_strangers
 
-_N_MARKERS, _N_COMMON, _N_FOREIGN, _N_TREND = 150, 500, 400, 2000
-# In units of the mean gene: what is added before a logarithm, and the level below which a gene marks nothing.
-_FLOOR, _FAINT = 0.02, 0.08
+_N_MARKERS, _N_COMMON, _N_FOREIGN, _N_SPREAD = 150, 500, 400, 3000
+# Foreign genes are chosen among this many times as many, because the first choice is made before strangers are known.
+_CANDIDATES = 3
+# In units of the mean gene: what is added before a logarithm, the level below which a gene marks nothing, and the one
+# at which it counts half in a correlation.
+_FLOOR, _FAINT, _EXPRESSED = 0.02, 0.08, 0.5
 # Between platforms, log bulk rises with log reference by a slope of 1 down to this. A lower one is not the platform's.
 _LEAST_SLOPE = 0.55
 MAD_TO_SD = 1.48
@@ -34,6 +38,8 @@ class Dilution:
     #: The log error of a gene that all types express, which says how much the platforms differ.
     mismatch: float
     strangers: Bools
+    #: How well each sample resembles its mixture at all, as :func:`agreement` has it.
+    agreement: Floats
 
 
 def generic_profile(profiles: Floats, modality: Modality) -> Floats:
@@ -41,60 +47,95 @@ def generic_profile(profiles: Floats, modality: Modality) -> Floats:
     return np.sort(profiles, axis=0)[(len(profiles) - 1) // (2 if modality == "methylation" else 3)]
 
 
+def agreement(samples: Floats, mixture: Floats, modality: Modality) -> Floats:
+    """Each sample's correlation with its mixture: of beta values, or of logarithms.
+
+    Genes count as far as either side expresses them. The bulk's zeros do not, since they may be unmeasured.
+    """
+    if modality == "methylation":
+        return row_correlation(np.nan_to_num(samples), mixture, (samples == samples) + np.float32(1e-9))
+    both = samples + mixture
+    return row_correlation(_log(samples), _log(mixture), (samples > 0) * both / (both + _EXPRESSED) + np.float32(1e-9))
+
+
 def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     """Compare the samples with ``weights @ profiles``, on the signal's features."""
-    level, generic, mean = profiles.mean(axis=0), generic_profile(profiles, signal.modality), signal.survey.mean
-    usable = np.flatnonzero(~np.isnan(mean))
-    usable = usable[np.argsort(level[usable] + profiles[0, usable] / 1e3)]  # so that the genes' order does not matter
-    expressed = usable[len(usable) // 2 :]
-
-    def best(scores: Floats, among: Ints, most: int) -> Ints:
-        count = min(most, len(among))
-        return among[np.argpartition(-scores[among], count - 1)[:count]]
-
-    n_markers = min(_N_MARKERS, 1 + len(usable) // 12)
-    common = best(
-        profiles.min(axis=0) / (profiles.max(axis=0) + _FAINT), expressed, min(_N_COMMON, 1 + len(usable) // 5)
-    )
-    specific = pd.unique(np.concatenate([best(row / (generic + _FAINT), usable, 2 * n_markers) for row in profiles]))
-    spread = expressed[evenly_spaced(len(expressed), _N_TREND)]
-    # More candidates than needed, since strangers are not yet left out of the mean.
-    excess = np.log((mean + _FAINT) / (weights.mean(axis=0) @ profiles + _FAINT))
-    candidates = best(excess, usable, min(3 * _N_FOREIGN, 1 + len(usable) // 2))
-    groups = [common, specific, spread, candidates]
-    values = np.split(signal.take(np.concatenate(groups)), np.cumsum([len(genes) for genes in groups[:-1]]), axis=1)
+    genes = _Genes.choose(signal, profiles, weights.mean(axis=0))
+    groups = [genes.common, genes.specific, genes.spread, genes.excessive]
+    ends = np.cumsum([len(group) for group in groups[:-1]])
+    common, specific, spread, excessive = np.split(signal.take(np.concatenate(groups)), ends, axis=1)
     profiles, weights = profiles.astype(np.float32), weights.astype(np.float32)
 
-    common_mixture = weights @ profiles[:, common]
-    ratios = _log(values[0]) - _log(common_mixture)
+    expected = _log(weights @ profiles[:, genes.common])
+    ratios = _log(common) - expected
     centred = ratios - row_medians(ratios)
     strangers = find_strangers(centred)
     members = ~strangers
     mismatch = MAD_TO_SD * float(np.nanmedian(row_medians(np.abs(centred[members]))))
     scale = np.exp(row_medians(ratios - row_medians(centred[members].T).T))
 
-    slopes = _slopes(values[2] / scale, weights @ profiles[:, spread])
-    slopes = np.where(members, np.nanmedian(slopes[members]), slopes)[:, None]
-    ratios, places, background = _marker_ratios(
-        values[1] / scale,
+    mixture: Floats = weights @ profiles[:, genes.spread]
+    fit, bright = agreement(spread, mixture, signal.modality), slice(len(genes.spread) // 2, None)
+    slope = np.median(_slopes((spread / scale)[members, bright], mixture[members, bright]))
+    trend = float(np.clip(slope, _LEAST_SLOPE, 1)) - 1
+    own = profiles[:, genes.specific]
+    marked, places, background = _marker_ratios(
+        specific / scale,
         weights,
-        profiles[:, specific],
-        generic[specific],
-        n_markers,
-        np.clip(slopes, _LEAST_SLOPE, 1) - 1,
-        row_medians(_log(common_mixture)),
+        own,
+        generic_profile(own, signal.modality),
+        genes.n_markers,
+        trend,
+        row_medians(expected),
     )
-    level = _without_gene_effects(ratios, places, members)
-    shortfall = np.nanquantile((level - ratios)[members], 0.75) * MAD_TO_SD
+    level = _without_gene_effects(marked, places, members)
+    shortfall = np.nanquantile((level - marked)[members], 0.75) * MAD_TO_SD
     level = np.exp(level + _LOST * max(shortfall - mismatch, 0))
-    known = (level - background) / (1 - background) * np.minimum(slopes / _LEAST_SLOPE, 1)
+    known = np.nan_to_num((level - background) / (1 - background), nan=1)[:, 0]
 
-    foreign, mixture = values[3] / scale, weights @ profiles[:, candidates]
-    misfit = np.log((column_means((foreign / level)[members]) + _FAINT) / (mixture[members].mean(axis=0) + _FAINT))
-    chosen = best(np.nan_to_num(misfit), np.arange(len(candidates)), min(_N_FOREIGN, 1 + len(usable) // 5))
-    surplus = np.maximum(foreign - level * mixture, 0)[:, chosen]
-    known = np.maximum(np.nan_to_num(known[:, 0], nan=1), 0.01).astype(np.float64)
-    return Dilution(known, surplus, np.nan_to_num(misfit)[chosen], mismatch, strangers)
+    excessive, mixture = excessive / scale, weights @ profiles[:, genes.excessive]
+    misfit = np.nan_to_num(_excess(column_means((excessive / level)[members]), mixture[members].mean(axis=0)))
+    chosen = _best(misfit, np.arange(len(misfit)), 1 + len(misfit) // _CANDIDATES)
+    surplus = np.maximum(excessive - level * mixture, 0)[:, chosen]
+    return Dilution(np.maximum(known, 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, fit)
+
+
+@dataclass(frozen=True, eq=False)
+class _Genes:
+    """The features that all types have alike, that mark a type, that span all levels, and that the bulk exceeds."""
+
+    common: Ints
+    specific: Ints
+    spread: Ints
+    excessive: Ints
+    #: How many of the specific ones mark one sample.
+    n_markers: int
+
+    @classmethod
+    def choose(cls, signal: Signal, profiles: Floats, mean_weights: Floats) -> _Genes:
+        level, generic, mean = profiles.mean(axis=0), generic_profile(profiles, signal.modality), signal.survey.mean
+        usable = np.flatnonzero(~np.isnan(mean))
+        usable = usable[np.argsort(level[usable] + profiles[0, usable] / 1e3)]  # so that their order does not matter
+        n_markers, fifth = min(_N_MARKERS, 1 + len(usable) // 12), 1 + len(usable) // 5
+        evenness = profiles.min(axis=0) / (profiles.max(axis=0) + _FAINT)
+        return cls(
+            common=_best(evenness, usable[len(usable) // 2 :], min(_N_COMMON, fifth)),
+            specific=pd.unique(
+                np.concatenate([_best(row / (generic + _FAINT), usable, 2 * n_markers) for row in profiles])
+            ),
+            spread=usable[evenly_spaced(len(usable), _N_SPREAD)],
+            excessive=_best(_excess(mean, mean_weights @ profiles), usable, _CANDIDATES * min(_N_FOREIGN, fifth)),
+            n_markers=n_markers,
+        )
+
+
+def _best(scores: Floats, among: Ints, most: int) -> Ints:
+    count = min(most, len(among))
+    return among[np.argpartition(-scores[among], count - 1)[:count]]
+
+
+def _excess(found: Floats, expected: Floats) -> Floats:
+    return np.log((found + _FAINT) / (expected + _FAINT))
 
 
 def _log(values: Floats) -> Floats:
@@ -109,21 +150,21 @@ def _slopes(samples: Floats, mixture: Floats) -> Floats:
 
 
 def _marker_ratios(
-    samples: Floats, weights: Floats, profiles: Floats, generic: Floats, count: int, trend: Floats, pivot: Floats
+    samples: Floats, weights: Floats, profiles: Floats, generic: Floats, count: int, trend: float, pivot: Floats
 ) -> tuple[Floats, Ints, Floats]:
     """Each sample's log ratios on the genes that mark its own mixture best, their places, and their generic part.
 
     Bright genes are low on another platform for no other reason, so that ``trend`` is taken out.
     """
-    parts = []
+    parts: list[tuple[Floats, Ints, Floats]] = []
     for rows in row_blocks(*samples.shape):
         mixture = weights[rows] @ profiles
         places = np.argpartition(-mixture / (generic + _FAINT), count - 1, axis=1)[:, :count]
-        values, mixture = (np.take_along_axis(table, places, axis=1) for table in (samples[rows], mixture))
-        ratios = _log(values) - _log(mixture) - trend[rows] * (_log(mixture) - pivot[rows])
-        parts.append((ratios, places, np.minimum(row_medians(generic[places] / (mixture + _FLOOR)), 0.6)))
-    ratios, places, background = map(np.vstack, zip(*parts, strict=True))
-    return ratios, places, background
+        values, own = (np.take_along_axis(table, places, axis=1) for table in (samples[rows], mixture))
+        ratios = _log(values) - _log(own) - trend * (_log(own) - pivot[rows])
+        parts.append((ratios, places, np.minimum(row_medians(generic[places] / (own + _FLOOR)), 0.6)))
+    all_ratios, all_places, background = zip(*parts, strict=True)
+    return np.vstack(all_ratios), np.vstack(all_places), np.vstack(background)
 
 
 def _without_gene_effects(ratios: Floats, places: Ints, members: Bools) -> Floats:
@@ -131,6 +172,6 @@ def _without_gene_effects(ratios: Floats, places: Ints, members: Bools) -> Float
     counted, size = members[:, None] & ~np.isnan(ratios), places.max() + 1
     levels, n_uses = row_medians(ratios), np.maximum(np.bincount(places[counted], minlength=size), 1)
     for _ in range(2):
-        effects = np.bincount(places[counted], (ratios - levels)[counted], size) / n_uses
+        effects: Floats = np.bincount(places[counted], (ratios - levels)[counted], size) / n_uses
         levels = row_medians(ratios - effects[places])
     return levels

@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 _COHORT_AXES, _PILOT_SAMPLES = 3, 256
 # The fit allows for the unknown share between these. So much of it may be the platform's doing.
-_DOUBTFUL, _MOST_UNKNOWN = 0.2, 0.9
+_DOUBTFUL, _MOST_UNKNOWN = 0.3, 0.9
 # A sample's say in the cohort's mean halves at these odds of unknown content.
 _HALF_SAY = 0.15
 
