@@ -216,3 +216,17 @@ def test_what_cannot_be_stored_is_refused_before_the_fit(monkeypatch):
     monkeypatch.setattr(em.io, "read_bulk", lambda *_, **__: bulk)
     assert "mixed" in run(f"deconvolve bulk.h5ad {QUICK} -o out.h5ad", 1).stderr
     assert "deconv" not in bulk.obsm
+
+
+def test_measured_samples_and_the_unexplained_share_on_the_command_line(cells):
+    bulk = ad.read_h5ad("bulk.h5ad")
+    known = bulk.obsm["truth"][4:7].set_axis(cells.obs["cell_type"].cat.categories, axis=1)
+    known = known[["=T/NK"]].assign(rest=1 - known["=T/NK"])
+    known.to_csv("flow.csv")
+    measured = "--known-proportions flow.csv --merge $B$=rest --merge _mono=rest"
+    run(f"deconvolve bulk.csv {QUICK} {measured} --other -o out.csv")
+    merge = {"rest": ["$B$", "_mono"]}
+    em.tl.deconvolve(bulk, cells, donor="donor", method="nnls", known_proportions=known, merge=merge)
+    table = pd.read_csv("out.csv", index_col=0)
+    assert table.columns[-1] == "other"
+    np.testing.assert_allclose(table, em.get.proportions(bulk, other=True).X, atol=1e-5)

@@ -31,21 +31,25 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = Fal
         true_names, truth = stored_labels(adata, truth)[0], adata.obsm[truth]
         truth = truth.rename(columns=true_names) if isinstance(truth, pd.DataFrame) else truth
     if not isinstance(truth, pd.DataFrame):
-        raise InputError("The truth must be a DataFrame of samples x cell types, so that both have names.")
+        raise InputError("Known proportions must be a DataFrame of samples x cell types, so that both have names.")
     table = truth.rename(index=str, columns=str)
     if not table.index.equals(adata.obs_names):
         if not table.index.is_unique:
-            raise InputError(f"The truth lists {listing(table.index[table.index.duplicated()])} more than once.")
+            raise InputError(
+                f"The known proportions list {listing(table.index[table.index.duplicated()])} more than once."
+            )
         if not adata.obs_names.isin(table.index).any():
             hint = "Transpose it." if adata.obs_names.isin(table.columns).any() else "Index it by sample name."
-            raise InputError(f"The truth's rows ({listing(table.index)}) are none of the samples. {hint}")
+            raise InputError(
+                f"The rows of the known proportions ({listing(table.index)}) are none of the samples. {hint}"
+            )
         table = table.reindex(adata.obs_names)
     if text := [name for name, column in table.items() if column.dtype.kind not in "fiu"]:
-        raise InputError(f"The truth's columns {listing(text)} are not numbers. Keep only the proportions.")
+        raise InputError(f"The known proportions' columns {listing(text)} are not numbers. Remove them.")
     table = table.astype(np.float64)
     unmeasured = table.isna().all(axis=1)
     if unmeasured.all() or (table < 0).any(axis=None) or table.max(axis=None) > 100:
-        raise InputError("The truth must hold fractions (0 to 1) or percentages (0 to 100).")
+        raise InputError("Known proportions must be fractions (0 to 1) or percentages (0 to 100).")
     if unmeasured.any() and not partial:
         warn(f"{unmeasured.sum()} samples have no truth and are not scored: {listing(table.index[unmeasured])}.")
     return table / 100 if table.max(axis=None) > 1 + 1e-6 else table

@@ -10,7 +10,9 @@ import equimix as em
 from equimix import InputError
 from equimix._utils import matrix
 from equimix.methods import Blade, Dissect, InstaPrism, Music, Music2, NuSVR, Scaden
+from tests import tables
 from tests.methods.based.support import rmse, run, shares
+from tests.tables import dirichlet, fit, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
 
@@ -120,3 +122,14 @@ def test_a_fit_that_is_cut_short_says_so(bulk, reference, monkeypatch):
     for method in (Music(max_iter=1), QUICK["blade"]):
         with pytest.warns(em.EquimixWarning, match="had not settled"):
             run(bulk, reference, method)
+
+
+@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
+@pytest.mark.parametrize("method", ["gls", "nnls", "nusvr", "music", "instaprism"])
+def test_a_table_of_marker_genes_is_used_as_it_is(method):
+    """The types' totals over markers differ, and say nothing of their RNA."""
+    profiles, truth = table(n_genes=2000), dirichlet(8)
+    place = np.arange(2000)
+    signature = profiles.loc[:, (place % 20 == 0) | ((place % 20 < 4) & (place < 400))]
+    assert em.pp.reference(signature).is_signature
+    assert tables.rmse(fit(truth @ signature.to_numpy(), signature, method=method), truth) < 0.02

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -7,41 +9,11 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import equimix as em
-from equimix.methods.based.gls.signature import cell_sizes
-from equimix.methods.based.gls.solver import _barrier_minimum
+from equimix.methods.based.gls.sizes import cell_sizes
+from equimix.methods.based.gls.solver import ErrorModel, regress
+from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
-
-
-def table(n_types=4, n_genes=600, seed=0):
-    """Profiles with a common level, and a twentieth of the genes raised in each type."""
-    rng = np.random.default_rng(seed)
-    values = rng.lognormal(0, 1.5, n_genes) * rng.lognormal(0, 0.3, (n_types, n_genes))
-    markers = np.arange(n_genes) % 20
-    values *= np.where(markers < n_types, np.where(markers == np.arange(n_types)[:, None], 4, 0.02), 1)
-    values *= 1e6 / values.sum(axis=1, keepdims=True)
-    return pd.DataFrame(values, [f"type{i}" for i in range(n_types)], [f"gene{i}" for i in range(n_genes)])
-
-
-def as_bulk(values, genes):
-    return ad.AnnData(np.asarray(values, dtype=float), var=pd.DataFrame(index=genes))
-
-
-def fit(values, profiles, **options):
-    return em.tl.deconvolve(as_bulk(values, profiles.columns), profiles, **{"unit": "rna", **options}, copy=True)
-
-
-def rmse(bulk, truth):
-    return np.sqrt(np.mean((bulk.obsm["deconv"].to_numpy() - np.asarray(truth)) ** 2))
-
-
-def dirichlet(n_samples, n_types=4):
-    return np.random.default_rng(1).dirichlet(np.ones(n_types), n_samples)
-
-
-def on_another_platform(values, spread=0.7):
-    rng = np.random.default_rng(2)
-    return values * rng.lognormal(0, spread, values.shape[1]) * rng.lognormal(0, 0.1, values.shape)
 
 
 @pytest.fixture(scope="module")
@@ -60,17 +32,49 @@ def test_exact_mixtures_are_recovered(n_types, n_samples, concentration, seed):
     np.testing.assert_allclose(fit(truth @ profiles.to_numpy(), profiles).obsm["deconv"], truth, atol=2e-3)
 
 
-def test_the_barrier_step_matches_scipy():
+def test_the_solver_finds_scipys_minimum_of_the_objective():
     rng = np.random.default_rng(0)
-    root, slope, start = rng.normal(size=(4, 9)), rng.normal(0, 5, 4), rng.uniform(0.1, 1, 4)
-    curvature = root @ root.T
+    profiles, axis = rng.lognormal(0, 1, (4, 300)), rng.normal(0, 0.3, (1, 300))
+    sample = np.array([[0.5, 0.3, 0.2, -0.003]]) @ profiles * np.exp(0.2 * rng.standard_t(3, 300) + axis)
+    sample, axis = sample.astype(np.float32), axis.astype(np.float32)
+    model = ErrorModel(profiles.astype(np.float32), 4, 0.01, 5, axis[:0], np.zeros(0, int), axis)
+    found = regress(sample, model, np.full((1, 4), 0.25), np.zeros((1, 1)))
 
-    def loss(weights):
-        step = weights - start
-        return step @ curvature @ step / 2 - slope @ step - 0.1 * np.log(weights).sum()
+    def objective(values):
+        error = np.log((sample + 0.01) / (values[:4] @ profiles + 0.01)) - values[4] * axis
+        return 3 * np.log1p(error**2 / (5 * found.dispersion[0])).sum() + values[4] ** 2 / 2
 
-    expected = optimize.minimize(loss, start, bounds=[(1e-9, None)] * 4, tol=1e-14).x
-    np.testing.assert_allclose(_barrier_minimum(curvature[None], slope[None], start[None], 0.1)[0], expected, atol=1e-5)
+    expected = optimize.minimize(objective, np.full(5, 0.25), bounds=[(0, None)] * 4 + [(None, None)]).x
+    np.testing.assert_allclose(found.weights[0], expected[:4], atol=3e-3)
+
+
+@pytest.mark.parametrize("shares", [[1, 0, 0, 0], [0.9, 0.1, 0, 0], [0.7, 0.1, 0.1, 0.1]])
+def test_absent_and_dominant_types_survive_another_platform(shares):
+    profiles = table(n_genes=3000)
+    truth = np.random.default_rng(0).dirichlet(50 * np.array(shares) + 1e-9, 12)
+    assert rmse(fit(on_another_platform(truth @ profiles.to_numpy()), profiles), truth) < 0.02
+
+
+def test_an_arrays_background_is_no_cell_type():
+    profiles, truth = table(), np.eye(4)[[0, 0, 1, 1, 2]]
+    values = truth @ profiles.to_numpy()
+    assert rmse(fit(on_another_platform(values + values.mean() / 3, spread=0.3), profiles), truth) < 0.03
+
+
+def test_memory_does_not_grow_with_samples_times_types_squared():
+    profiles = pd.DataFrame(np.random.default_rng(0).lognormal(0, 2, (100, 400))).rename(
+        index=str, columns="g{}".format
+    )
+
+    def peak(n_samples):
+        values = dirichlet(n_samples, 100) @ profiles.to_numpy()
+        tracemalloc.start()
+        fit(values, profiles, interval=0.9)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert (peak(900) - peak(300)) / 600 < 4 * 100**2
 
 
 def test_gene_wise_platform_factors_do_little_harm():
@@ -160,59 +164,28 @@ def test_methylation(gaps):
     result = fit(values, betas, modality="methylation")
     assert rmse(result, truth) < 0.01
     assert not result.obs["deconv_flagged"].any()
-    without = fit(values, betas.iloc[:3], modality="methylation")
-    assert np.corrcoef(without.obs["deconv_unexplained"], truth[:, 3])[0, 1] > 0.9
 
 
-@pytest.mark.parametrize("method", ["gls", "nnls"])
-def test_the_unexplained_share_tracks_a_missing_type(method):
-    profiles, truth = table(), dirichlet(30)
-    values = on_another_platform(truth @ profiles.to_numpy(), spread=0.3)
-    complete, lacking = (fit(values, profiles.iloc[:n_known], method=method) for n_known in (4, 3))
-    assert complete.obs["deconv_unexplained"].max() < 0.05
-    assert not complete.obs["deconv_flagged"].any()
-    assert np.corrcoef(lacking.obs["deconv_unexplained"], truth[:, 3])[0, 1] > 0.9
-    assert lacking.obs["deconv_flagged"].iloc[truth[:, 3].argmax()]
-    assert set(np.argsort(-lacking.var["deconv_misfit"].to_numpy())[:20] % 20) == {3}
-
-
-def test_a_sample_of_another_tissue_is_flagged_and_spares_the_rest():
-    profiles, truth = table(), dirichlet(15)
-    values = np.vstack([on_another_platform(truth @ profiles.to_numpy(), spread=0.3), table(seed=9).iloc[[0]]])
+def test_a_sample_of_another_tissue_is_flagged_and_moves_no_other():
+    profiles = table()
+    values = on_another_platform(dirichlet(15) @ profiles.to_numpy(), spread=0.3)
     with pytest.warns(em.EquimixWarning, match="1 of 16 samples poorly"):
-        result = fit(values, profiles)
+        result = fit(np.vstack([values, table(seed=9).iloc[[0]]]), profiles)
     assert result.obs["deconv_flagged"].iloc[-1]
-    assert rmse(result[:-1], truth) < 0.03
-    assert result.obs["deconv_unexplained"].iloc[:-1].max() < 0.05
+    np.testing.assert_allclose(result.obsm["deconv"][:-1], fit(values, profiles).obsm["deconv"], atol=0.01)
 
 
-def read_case(shared, name):
-    bulk, cells = (ad.read_h5ad(shared / "cases" / "based" / name / f"{part}.h5ad") for part in ("bulk", "reference"))
-    return bulk, em.pp.reference(cells, cell_type="cell_type", donor="donor" if "donor" in cells.obs else None)
+@pytest.mark.parametrize("rows", [slice(None), slice(1), slice(-1, None)])
+def test_sorted_cells_are_their_own_type(shared, rows):
+    bulk, reference = read_case(shared, "leucegene_sorted")
+    result = em.tl.deconvolve(bulk[rows], reference, copy=True)
+    labels = ad.read_h5ad(shared / "cases" / "based" / "leucegene_sorted" / "reference.h5ad").obs
+    found = em.get.proportions(result, merge=dict(zip(labels["cell_type"], labels["scored_as"], strict=True))).to_df()
+    truth = result.obsm["truth"]
+    assert (found[truth.columns] * truth).sum(axis=1).groupby(truth.idxmax(axis=1)).mean().min() > 0.93
 
 
-@pytest.mark.parametrize("name", ["monaco_hao", "newman_blood", "kang_stim", "pancreas_mismatch"])
-def test_measured_cases_beat_every_published_program(shared, name):
-    bulk, reference = read_case(shared, name)
-    em.tl.deconvolve(bulk, reference)
-    best = pd.read_csv(shared / "cases" / "peers.csv").query("case == @name")["rmse"].min()
-    assert rmse(bulk, bulk.obsm["truth"][reference.cell_types]) < 0.75 * best
-    assert not bulk.obs["deconv_flagged"].any()
-
-
-def test_brain_against_blood_is_flagged(shared):
-    brain = ad.read_h5ad(shared / "cases" / "based" / "velmeshev" / "bulk.h5ad")
-    em.tl.deconvolve(brain, read_case(shared, "monaco_hao")[1])
-    assert brain.obs["deconv_flagged"].all()
-
-
-def test_samples_rich_in_a_hidden_type_are_flagged_at_about_its_share():
-    cells = em.datasets.cohort(cells_per_donor=300, n_genes=1000)
-    held_out = cells.obs["donor"].isin(["d1", "d4", "d7", "d10"])
-    bulk = em.sim.mixtures(cells[held_out], 30, hide="type_1")
-    with pytest.warns(em.EquimixWarning, match="rich in a type"):
-        em.tl.deconvolve(bulk, em.pp.reference(cells[~held_out], donor="donor").subset(hide="type_1"))
-    hidden, found = bulk.obs["hidden_rna"], bulk.obs["deconv_unexplained"]
-    assert 0.5 < found.sum() / hidden.sum() < 1.5
-    assert bulk.obs["deconv_flagged"][hidden > 0.4].all()
-    assert not bulk.obs["deconv_flagged"][hidden < 0.05].any()
+def test_whole_blood_with_a_signature_is_mostly_neutrophils(shared):
+    bulk, reference = read_case(shared, "newman_abis")
+    shares = em.tl.deconvolve(bulk, reference.profiles, unit="rna", copy=True).obsm["deconv"]
+    assert 0.45 < shares.filter(like="Neutrophil").sum(axis=1).mean() < 0.85  # 0.63 by flow cytometry

@@ -10,8 +10,8 @@ from ..._utils.matrix import closure, evenly_spaced, row_medians
 from ..._utils.parallel import serial_blas
 from ..._utils.types import Bools, Floats, Modality
 from ..signal import Signal
-from ..unknown import LEAST_AGREEMENT, Unknown, estimate_unknown
-from ..unknown.dilution import agreement, generic_profile
+from ..unknown import Unknown, estimate_unknown
+from ..unknown.dilution import LEAST_AGREEMENT, agreement, generic_profile
 from ..unknown.profile import unknown_profile
 from .base import BasedProblem
 

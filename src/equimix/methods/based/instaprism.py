@@ -79,9 +79,11 @@ class InstaPrism(BasedMethod):
             weights, moved = _fit_cohort(problem, genes, states, self.n_iter or 100, own)
         if (moved > _UNSETTLED).any():
             warn(f"InstaPrism had not settled in {listing(sample_names(problem)[moved > _UNSETTLED])}. Raise `n_iter`.")
+        shares = weights @ indicator(states.types, len(fitted_share)).T
+        if problem.reference.is_signature:  # the outliers can be most of one type's markers
+            return BasedFit(closure(shares / fitted_share))
         # The shares are of the reads in the fitted genes, so a cell's size must be counted over the same genes.
         sizes = problem.reference.cell_size
-        shares = weights @ indicator(states.types, len(fitted_share)).T
         return BasedFit(shares, None if sizes is None else sizes * fitted_share)
 
     def _updated_types(self, cell_types: list[str]) -> tuple[Ints, int | None]:

@@ -27,8 +27,6 @@ _LEVEL_TAILS = 10
 _LEAST_SAMPLES = 5
 # A sample this many standard deviations below its cohort is believed on its own.
 _OUTLYING = 3
-# No platform makes a sample resemble its own tissue less than this. Markers mean nothing in one that does.
-LEAST_AGREEMENT = {"expression": 0.3, "methylation": 0.8}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +88,8 @@ def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats) -> Unkno
     departure = (
         tracked * min(mean * (1 + odds) / (odds + 1e-9), 1) + np.where(rest < -_OUTLYING * usual, 1, trust) * rest
     )
-    explained = np.minimum((1 - mean) * (1 + departure), gauges.agreement / LEAST_AGREEMENT[signal.modality])
-    return Unknown(np.clip(1 - explained, 0, 1), gauges.strangers, posterior, float(usual), mismatch)
+    share = np.maximum(1 - (1 - mean) * (1 + departure), gauges.least)
+    return Unknown(np.clip(share, 0, 1), gauges.strangers, posterior, float(usual), mismatch)
 
 
 def _effect_of_composition(known: Floats, weights: Floats, members: Bools) -> Floats:

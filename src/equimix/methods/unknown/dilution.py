@@ -24,6 +24,12 @@ _LEAST_SLOPE = 0.55
 MAD_TO_SD = 1.48
 # Markers that scatter more than common genes have partly been lost, not diluted: this much of the surplus is undone.
 _LOST = 0.3
+# Unknown content is the opposite of the mixture in about this part of a panel's probes.
+_DIFFERING = 0.05
+# No platform makes a sample resemble its own tissue less than this. Markers mean nothing in one that does.
+LEAST_AGREEMENT = {"expression": 0.3, "methylation": 0.7}
+# The mismatch at which a sample's total is half believed.
+_SAME_PLATFORM = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +44,8 @@ class Dilution:
     #: The log error of a gene that all types express, which says how much the platforms differ.
     mismatch: float
     strangers: Bools
-    #: How well each sample resembles its mixture at all, as :func:`agreement` has it.
-    agreement: Floats
+    #: What the unknown share is at least, whatever the markers say.
+    least: Floats
 
 
 def generic_profile(profiles: Floats, modality: Modality) -> Floats:
@@ -75,7 +81,7 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     scale = np.exp(row_medians(ratios - row_medians(centred[members].T).T))
 
     mixture: Floats = weights @ profiles[:, genes.spread]
-    fit, bright = agreement(spread, mixture, signal.modality), slice(len(genes.spread) // 2, None)
+    least, bright = _least_share(spread, mixture, members, signal.modality), slice(len(genes.spread) // 2, None)
     slope = np.median(_slopes((spread / scale)[members, bright], mixture[members, bright]))
     trend = float(np.clip(slope, _LEAST_SLOPE, 1)) - 1
     own = profiles[:, genes.specific]
@@ -92,12 +98,14 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     shortfall = np.nanquantile((level - marked)[members], 0.75) * MAD_TO_SD
     level = np.exp(level + _LOST * max(shortfall - mismatch, 0))
     known = np.nan_to_num((level - background) / (1 - background), nan=1)[:, 0]
+    # Common genes only stand in for the total, which a platform distorts. Where none does, their own dilution counts.
+    known *= min(scale[members].mean(), 1) ** (1 / (1 + (mismatch / _SAME_PLATFORM) ** 2))
 
     excessive, mixture = excessive / scale, weights @ profiles[:, genes.excessive]
     misfit = np.nan_to_num(_excess(column_means((excessive / level)[members]), mixture[members].mean(axis=0)))
     chosen = _best(misfit, np.arange(len(misfit)), 1 + len(misfit) // _CANDIDATES)
     surplus = np.maximum(excessive - level * mixture, 0)[:, chosen]
-    return Dilution(np.maximum(known, 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, fit)
+    return Dilution(np.maximum(known, 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, least)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +135,20 @@ class _Genes:
             excessive=_best(_excess(mean, mean_weights @ profiles), usable, _CANDIDATES * min(_N_FOREIGN, fifth)),
             n_markers=n_markers,
         )
+
+
+def _least_share(samples: Floats, mixture: Floats, members: Bools, modality: Modality) -> Floats:
+    """From the sample's resemblance to its mixture and, for beta values, from how far any fall below it.
+
+    A beta value has a fixed scale, so it falls by a part ``u`` where the unknown content lacks the mark. What the best
+    samples show of that is left to the platform.
+    """
+    least = 1 - agreement(samples, mixture, modality) / LEAST_AGREEMENT[modality]
+    if modality == "expression":
+        return least
+    falls = np.nan_to_num(1 - samples / np.maximum(mixture, 1)) * (mixture > 1)
+    fall = np.quantile(falls, 1 - _DIFFERING / 2, axis=1)
+    return np.maximum(least, fall - np.quantile(fall[members], 0.1))
 
 
 def _best(scores: Floats, among: Ints, most: int) -> Ints:

@@ -22,6 +22,8 @@ _PRIOR, _FEW_TYPES = 6, 6
 _SAMPLE_VARIANCE = 0.02
 # The squared relative error of a gene that comes wholly from unknown content.
 _UNKNOWN_VARIANCE = 10
+# Up to this mismatch the reference's few counts are the main error, and what denoising guessed is believed in full.
+_SMALL_MISMATCH = 0.2
 
 
 def plain_model(markers: Markers) -> ErrorModel:
@@ -32,11 +34,12 @@ def plain_model(markers: Markers) -> ErrorModel:
     return ErrorModel(components, n_types, markers.floor, _PLATFORM_TAILS, no_axes, signature.axis_types[:0], no_axes)
 
 
-def between_platforms(plain: ErrorModel, signature: Signature) -> ErrorModel:
+def between_platforms(plain: ErrorModel, signature: Signature, mismatch: float) -> ErrorModel:
     """The plain errors and the types' own variation, with a prior that divides what similar types cannot."""
+    believed = min(1, _SMALL_MISMATCH / mismatch) ** 2
     return replace(
         plain,
-        components=_with_background(signature.cautious),
+        components=_with_background(signature.profiles - (1 - believed) * signature.guessed),
         type_axes=signature.axes,
         axis_types=signature.axis_types,
         prior=_PRIOR * min(1, _FEW_TYPES / plain.n_types) ** 2,

@@ -33,8 +33,8 @@ class Signature:
     #: Positions among the shared genes.
     genes: Ints
     profiles: Floats
-    #: The profiles without what denoising added. Gains are guesses from related types, which all samples would share.
-    cautious: Floats
+    #: What denoising added to them: guesses from related types, whose errors all samples would share.
+    guessed: Floats
     #: The profiles on all shared genes, as they were measured.
     whole: Floats
     #: The part of each type's signal that the shared genes hold.
@@ -47,8 +47,8 @@ class Signature:
 def table_signature(profiles: Floats, measured: Bools, shared_part: Floats, read: float = 0) -> Signature:
     """The signature of profiles that come without cells."""
     genes = _markers(profiles, 0, measured, read)
-    chosen = profiles[:, genes]
-    return Signature(genes, chosen, chosen, profiles, shared_part, chosen[:0].astype(np.float32), np.zeros(0, np.intp))
+    chosen, no_axes = profiles[:, genes], np.zeros((0, len(genes)), np.float32)
+    return Signature(genes, chosen, np.zeros_like(chosen), profiles, shared_part, no_axes, np.zeros(0, np.intp))
 
 
 def expression_signature(reference: Reference, shared: Ints, measured: Bools, read: float) -> Signature:
@@ -86,7 +86,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
         axes.append(np.vstack([cell_axes / 2, donor_axes]))  # a mean of cells strays less than one cell does
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     all_axes = np.vstack(axes, dtype=np.float32)
-    return Signature(genes, smooth, np.minimum(profiles, smooth), every_gene, shared_part, all_axes, axis_types)
+    return Signature(genes, smooth, np.maximum(smooth - profiles, 0), every_gene, shared_part, all_axes, axis_types)
 
 
 def leading_axes(deviations: Floats, most: int, spread: Floats | float = 1) -> Floats:

@@ -14,7 +14,7 @@ from ....solvers import solve
 _NORMAL_MEDIAN_SQUARE = 0.455
 _LEAST_DISPERSION = 1e-5
 # Lifts the curvature above float32's rounding, so that types with one profile do not make it singular.
-_RIDGE = 1e-5
+_RIDGE = 2e-6
 # A sample has settled once no share moves by more than this.
 _TOLERANCE, _MOST_STEPS = 0.003, 30
 # How much sooner a gene in excess counts as an outlier, for each unit of the odds of unknown content.

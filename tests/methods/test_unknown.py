@@ -1,0 +1,104 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import equimix as em
+from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
+PROFILES = table(8, n_genes=4000)
+KNOWN = PROFILES.iloc[:4]
+
+
+def tumours(unknown, n_kinds=1, **options):
+    """Samples with these shares of a hidden type, and their shares among the known ones."""
+    truth, unknown = dirichlet(len(unknown)), np.asarray(unknown)[:, None]
+    foreign = PROFILES.to_numpy()[4 + np.arange(len(truth)) % n_kinds]
+    values = (1 - unknown) * (truth @ KNOWN.to_numpy()) + unknown * foreign
+    return fit(on_another_platform(values, spread=0.3), KNOWN, **options), truth
+
+
+@pytest.mark.parametrize(("method", "n_kinds"), [("gls", 1), ("gls", 4), ("instaprism", 1)])
+def test_the_unexplained_share_estimates_the_unknown_content(method, n_kinds):
+    unknown = np.linspace(0, 0.8, 24)
+    obs = tumours(unknown, n_kinds, method=method, interval=0.9)[0].obs
+    assert np.abs(obs["deconv_unexplained"] - unknown).mean() < 0.07
+    assert ((obs["deconv_unexplained_lower"] <= unknown) & (unknown <= obs["deconv_unexplained_upper"])).mean() > 0.8
+    assert obs["deconv_flagged"][unknown > 0.45].all()
+    assert not obs["deconv_flagged"][unknown < 0.15].any()
+
+
+@pytest.mark.parametrize("unknown", [[0.6], [0.8] * 10, np.linspace(0, 0.8, 24)])
+def test_the_known_types_keep_their_shares(unknown):
+    result, truth = tumours(unknown)
+    assert rmse(result, truth) < min(0.07, rmse(tumours(unknown, method="nnls")[0], truth))
+    assert result.obs["deconv_unexplained"].mean() == pytest.approx(np.mean(unknown), abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["gls", "nnls"])
+def test_a_complete_reference_leaves_little_unexplained(method):
+    result = tumours(np.zeros(20), method=method)[0]
+    assert result.obs["deconv_unexplained"].max() < 0.07
+    assert not result.obs["deconv_flagged"].any()
+    assert result.var["deconv_other"].isna().all()
+
+
+def test_the_top_genes_of_the_unknown_content_mark_the_hidden_type():
+    found = em.tl.markers(tumours(np.linspace(0, 0.8, 24))[0], other=True, n_genes=20)
+    genes = found.loc[found["cell_type"] == "other", "gene"]
+    assert len(genes) == 20
+    assert set(KNOWN.columns.get_indexer(genes) % 20) == {4}
+
+
+def test_shares_of_the_whole_sample():
+    result = tumours(np.linspace(0, 0.8, 12), interval=0.9)[0]
+    whole, unknown = em.get.proportions(result, other=True), result.obs["deconv_unexplained"]
+    pd.testing.assert_frame_equal(whole.to_df(), result.obsm["deconv"].mul(1 - unknown, axis=0).assign(other=unknown))
+    assert ((whole.layers["lower"] <= whole.X) & (whole.layers["upper"] >= whole.X)).all()
+
+
+def test_larger_unknown_cells_are_fewer():
+    sizes = dict.fromkeys(KNOWN.index, 1.0)
+    rna, cells = (
+        tumours([0.2, 0.6], unit="cells", cell_size=given)[0].obs["deconv_unexplained"]
+        for given in (sizes, sizes | {"other": 3})
+    )
+    np.testing.assert_allclose(cells, (rna / 3) / (rna / 3 + 1 - rna))
+    with pytest.raises(em.InputError, match="in their unit"):
+        tumours([0.5], unit="cells", cell_size=sizes | {"other": 5000})
+
+
+def test_a_missing_type_in_methylation():
+    rng, truth = np.random.default_rng(0), dirichlet(20)
+    betas = pd.DataFrame(rng.beta(0.4, 0.4, (4, 2000)), list("abcd"), [f"cg{i}" for i in range(2000)])
+    values = np.clip(truth @ betas.to_numpy() + rng.normal(0, 0.02, (20, 2000)), 0, 1)
+    found = fit(values, betas.iloc[:3], modality="methylation").obs["deconv_unexplained"]
+    assert np.corrcoef(found, truth[:, 3])[0, 1] > 0.9
+    assert found.mean() == pytest.approx(truth[:, 3].mean(), abs=0.07)
+
+
+def test_blood_spiked_with_a_carcinoma(shared):
+    bulk, reference = read_case(shared, "monaco_spiked", "unknown")
+    em.tl.deconvolve(bulk, reference)
+    found, truth = bulk.obs["deconv_unexplained"], bulk.obsm["truth"]["other"]
+    assert np.corrcoef(found, truth)[0, 1] > 0.95
+    assert np.abs(found - truth).mean() < 0.07
+
+
+@pytest.mark.parametrize("name", ["monaco_hao", "newman_blood", "kang_mismatch"])
+def test_real_samples_with_a_complete_reference_are_not_flagged(shared, name):
+    obs = em.tl.deconvolve(*read_case(shared, name), copy=True).obs
+    assert obs["deconv_unexplained"].mean() < 0.07
+    assert not obs["deconv_flagged"].any()
+
+
+def test_other_tissues_against_blood_are_flagged(shared):
+    blood = read_case(shared, "monaco_hao")[1]
+    pancreas, brain = (
+        em.tl.deconvolve(ad.read_h5ad(shared / "cases" / "based" / name / "bulk.h5ad"), blood, copy=True).obs
+        for name in ("pancreas_mismatch", "velmeshev")
+    )
+    assert pancreas["deconv_unexplained"].min() > 0.7
+    assert pancreas["deconv_flagged"].all()
+    assert brain["deconv_flagged"].all()
