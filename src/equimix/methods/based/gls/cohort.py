@@ -66,7 +66,7 @@ class Cohort:
 
         starts[rows] = _fit(pilot, within(), starts[rows], own_odds)[0]
         left = np.log(plain.ratio(pilot, starts[rows]))
-        left = np.nan_to_num(left - column_means(left)) / np.sqrt(len(left), dtype=np.float32)
+        left = np.nan_to_num(left - column_means(left, say)) * np.sqrt(say[:, None], dtype=np.float32)
         between, usual = between_platforms(plain, signature, mismatch), say[None] @ starts[rows]
         varying = replace(between, ratio_axes=leading_axes(left, _COHORT_AXES) / 2)
         mean = regress(column_means(pilot, say)[None], varying, usual, say[None] @ own_odds)
