@@ -169,7 +169,7 @@ def unknown() -> None:
 
 
 def cases() -> None:
-    ours = pd.Series({case.name: measure(case.run, repeats=2).cpu_s for case in data.scorer_cases()})
+    ours = pd.Series({case.name: measure(case.run, repeats=5).cpu_s for case in data.scorer_cases()})
     table = pd.DataFrame({"gls_s": ours, "rectangle_s": peers("based").loc["rectangle", "cpu_s"]}).dropna()
     table.loc["sum"] = table.sum()
     show("CPU seconds with reference building", table.assign(times_faster=table["rectangle_s"] / table["gls_s"]))

@@ -169,7 +169,8 @@ def _refuse_other_species(bulk: _Naming, reference: _Naming, shared: set[str]) -
     ]
     upper = [sum(map(str.isupper, names)) > len(names) / 2 for names in spelled]
     capitalised = [
-        sum(name[0].isupper() and name[1:].islower() for name in names) > len(names) / 2 for names in spelled
+        not is_upper and sum(name[0].isupper() and name[1:].islower() for name in names) > len(names) / 2
+        for names, is_upper in zip(spelled, upper, strict=True)
     ]
     if (upper[0] and capitalised[1]) or (upper[1] and capitalised[0]):
         raise InputError(

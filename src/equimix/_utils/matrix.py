@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .messages import InputError
-from .types import Floats, Ints, Matrix
+from .types import Bools, Floats, Ints, Matrix
 
 _BLOCK_ENTRIES = 2**20
 
@@ -19,6 +20,12 @@ def row_blocks(n_rows: int, row_entries: int, block_entries: int = _BLOCK_ENTRIE
     """Cut the rows into runs of about ``block_entries`` entries."""
     step = max(1, block_entries // max(1, row_entries))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def by_rows(function: Callable[..., Floats], *tables: Floats) -> Floats:
+    """Apply a row-wise function to tables with the same rows, a block at a time, so that its temporaries stay small."""
+    blocks = row_blocks(len(tables[0]), tables[0].shape[1], _BLOCK_ENTRIES // 4)
+    return np.concatenate([function(*(table[rows] for table in tables)) for rows in blocks])
 
 
 def as_array(block: Matrix) -> np.ndarray:
@@ -53,7 +60,7 @@ def row_medians(values: Floats) -> Floats:
     return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)
 
 
-def column_means(values: Floats, weights: Floats | None = None) -> Floats:
+def column_means(values: Floats, weights: Floats | Bools | None = None) -> Floats:
     """Each column's mean without its NaNs, quietly NaN if there is nothing else. ``weights`` are by row."""
     weights = np.ones(len(values), values.dtype) if weights is None else weights.astype(values.dtype)
     seen = values == values

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._utils.matrix import row_blocks, row_medians
+from .._utils.matrix import by_rows, row_medians
 from .._utils.types import Bools, Floats
 
 # A stranger's squared distance from the cohort's usual errors is this many times the median sample's.
@@ -13,7 +13,6 @@ _HARMLESS = 0.1**2
 
 def find_strangers(log_ratios: Floats) -> Bools:
     """The samples whose log ratios to their mixtures do not resemble the others': another tissue, or platform."""
-    usual = row_medians(log_ratios.T).T
-    blocks = row_blocks(*log_ratios.shape)
-    distances = np.concatenate([row_medians((log_ratios[rows] - usual) ** 2)[:, 0] for rows in blocks])
-    return ~(distances <= max(_STRANGE * np.nanmedian(distances), _HARMLESS))
+    usual = by_rows(row_medians, log_ratios.T).T
+    distances = by_rows(lambda block: row_medians((block - usual) ** 2)[:, 0], log_ratios)
+    return ~(distances <= max(_STRANGE * float(np.nanmedian(distances)), _HARMLESS))

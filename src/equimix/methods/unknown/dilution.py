@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..._utils.matrix import column_means, evenly_spaced, row_blocks, row_medians
+from ..._utils.matrix import by_rows, column_means, evenly_spaced, row_blocks, row_medians
 from ..._utils.metrics import row_correlation
 from ..._utils.types import Bools, Floats, Ints, Modality
 from ..signal import Signal
 from ..strangers import find_strangers
 
-_N_MARKERS, _N_COMMON, _N_FOREIGN, _N_SPREAD = 150, 500, 400, 3000
+_N_MARKERS, _N_COMMON, _N_FOREIGN, _N_SPREAD = 150, 500, 400, 1500
 # Foreign genes are chosen among this many times as many, because the first choice is made before strangers are known.
 _CANDIDATES = 3
 # In units of the mean gene: what is added before a logarithm, the level below which a gene marks nothing, and the one
@@ -80,13 +80,11 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     mismatch = MAD_TO_SD * float(np.nanmedian(row_medians(np.abs(centred[members]))))
     scale = np.exp(row_medians(ratios - row_medians(centred[members].T).T))
 
-    mixture: Floats = weights @ profiles[:, genes.spread]
-    least, bright = _least_share(spread, mixture, members, signal.modality), slice(len(genes.spread) // 2, None)
-    slope = np.median(_slopes((spread / scale)[members, bright], mixture[members, bright]))
-    trend = float(np.clip(slope, _LEAST_SLOPE, 1)) - 1
+    least, trend = _broad_comparison(spread, scale, weights, profiles[:, genes.spread], members, signal.modality)
     own = profiles[:, genes.specific]
+    specific /= scale
     marked, places, background = _marker_ratios(
-        specific / scale,
+        specific,
         weights,
         own,
         generic_profile(own, signal.modality),
@@ -101,10 +99,11 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     # Common genes only stand in for the total, which a platform distorts. Where none does, their own dilution counts.
     known *= min(scale[members].mean(), 1) ** (1 / (1 + (mismatch / _SAME_PLATFORM) ** 2))
 
-    excessive, mixture = excessive / scale, weights @ profiles[:, genes.excessive]
-    misfit = np.nan_to_num(_excess(column_means((excessive / level)[members]), mixture[members].mean(axis=0)))
+    excessive /= scale
+    mixture = weights @ profiles[:, genes.excessive]
+    misfit = np.nan_to_num(_excess(column_means(excessive / level, members), column_means(mixture, members)))
     chosen = _best(misfit, np.arange(len(misfit)), 1 + len(misfit) // _CANDIDATES)
-    surplus = np.maximum(excessive - level * mixture, 0)[:, chosen]
+    surplus = np.maximum(excessive[:, chosen] - level * mixture[:, chosen], 0)
     return Dilution(np.maximum(known, 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, least)
 
 
@@ -137,18 +136,28 @@ class _Genes:
         )
 
 
-def _least_share(samples: Floats, mixture: Floats, members: Bools, modality: Modality) -> Floats:
-    """From the sample's resemblance to its mixture and, for beta values, from how far any fall below it.
+def _broad_comparison(
+    samples: Floats, scale: Floats, weights: Floats, profiles: Floats, members: Bools, modality: Modality
+) -> tuple[Floats, float]:
+    """On genes of rising level: each sample's least unknown share, and the platform's trend with the level.
 
-    A beta value has a fixed scale, so it falls by a part ``u`` where the unknown content lacks the mark. What the best
-    samples show of that is left to the platform.
+    The share follows from the sample's resemblance to its mixture. A beta value has a fixed scale, so it also falls by
+    a part ``u`` where the unknown content lacks the mark; what the best samples show of that is left to the platform.
     """
-    least = 1 - agreement(samples, mixture, modality) / LEAST_AGREEMENT[modality]
-    if modality == "expression":
-        return least
-    falls = np.nan_to_num(1 - samples / np.maximum(mixture, 1)) * (mixture > 1)
-    fall = np.quantile(falls, 1 - _DIFFERING / 2, axis=1)
-    return np.maximum(least, fall - np.quantile(fall[members], 0.1))
+    bright = slice(samples.shape[1] // 2, None)
+
+    def compare(samples: Floats, scale: Floats, weights: Floats) -> Floats:
+        mixture, fall = weights @ profiles, np.zeros(len(samples))
+        if modality == "methylation":
+            fall = np.quantile(
+                np.nan_to_num(1 - samples / np.maximum(mixture, 1)) * (mixture > 1), 1 - _DIFFERING / 2, 1
+            )
+        slopes = _slopes(samples[:, bright] / scale, mixture[:, bright])
+        return np.column_stack([agreement(samples, mixture, modality), fall, slopes])
+
+    fit, fall, slopes = by_rows(compare, samples, scale, weights).T
+    least = np.maximum(1 - fit / LEAST_AGREEMENT[modality], fall - np.quantile(fall[members], 0.1))
+    return least, float(np.clip(np.median(slopes[members]), _LEAST_SLOPE, 1)) - 1
 
 
 def _best(scores: Floats, among: Ints, most: int) -> Ints:

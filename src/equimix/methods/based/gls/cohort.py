@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...._utils.matrix import closure, column_means, evenly_spaced, row_blocks, row_medians
+from ...._utils.matrix import by_rows, closure, column_means, evenly_spaced, row_blocks, row_medians
 from ...._utils.parallel import thread_map
 from ...._utils.types import Bools, Floats
 from ...signal import Signal
@@ -47,8 +47,9 @@ class Cohort:
     def learn(cls, markers: Markers, signal: Signal) -> Cohort:
         samples, signature, plain = markers.samples, markers.signature, plain_model(markers)
         odds, equal = np.zeros((len(samples), 1)), np.append(np.ones(plain.n_types), 0)[None] / plain.n_types
-        starts, dispersion = _fit(samples, plain, equal * row_medians(plain.ratio(samples, equal)), odds)
-        strangers = find_strangers(np.log(plain.ratio(samples, starts)))
+        levels = by_rows(lambda block: row_medians(plain.ratio(block, equal)), samples)
+        starts, dispersion = _fit(samples, plain, equal * levels, odds)
+        strangers = find_strangers(by_rows(lambda *block: np.log(plain.ratio(*block)), samples, starts))
         unknown = estimate_unknown(signal, signature.whole, closure(starts[:, :-1])).share[:, None]
         odds = np.maximum(unknown - _DOUBTFUL, 0) / (1 - np.minimum(unknown, _MOST_UNKNOWN))
         if (mixed := odds[:, 0] > 0).any():

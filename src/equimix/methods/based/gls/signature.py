@@ -21,7 +21,7 @@ _N_MARKERS, _MARKERS_PER_TYPE = 2000, 50
 _FAINT = 0.003
 _CELLS_PER_TYPE = 300
 # Axes for each type between cells and between donors, and the number of types above which each gets fewer.
-_CELL_AXES, _DONOR_AXES, _MANY_TYPES = 8, 4, 12
+_CELL_AXES, _DONOR_AXES, _MANY_TYPES = 6, 3, 8
 # A donor with this many cells of a type counts half as much as one with very many.
 _CELLS_FOR_PROFILE = 50
 
@@ -94,7 +94,7 @@ def leading_axes(deviations: Floats, most: int, spread: Floats | float = 1) -> F
     size = len(deviations)
     if size < 2:
         return deviations[:0]
-    scaled = deviations / spread
+    scaled = (deviations / spread).astype(np.float32)
     return linalg.eigh(scaled @ scaled.T, subset_by_index=(max(1, size - most), size - 1))[1].T @ deviations
 
 
