@@ -22,6 +22,7 @@ _MAX_COEFFICIENTS = 120  # of one gene; they cost their cube
 _FACTOR_GENES = 2000
 _FACTOR_STEPS = 8
 _COMMON_TYPE = 0.05  # only a type with this mean share can have a factor of its own
+_CLEARLY_BETTER = 0.03  # and only if it leaves this much less: errors of the shares can decide a near tie
 _STEPS = 4
 # Prior standard deviations on the natural log scale.
 _COMMON_SD = 2.0  # of a change in all types alike, such as the platform's
@@ -108,7 +109,9 @@ class Factors:
                 break
             places = [None, *np.flatnonzero(mixtures.shares.mean(axis=0) > _COMMON_TYPE).tolist()]
             tried = [Factor.learn(residual, reach(place), place, axes[:, -1]) for place in places]
-            factor = min(tried, key=lambda one: np.sum(one.remove(residual, reach(one.cell_type))[1] ** 2))
+            left = np.array([np.sum(one.remove(residual, reach(one.cell_type))[1] ** 2) for one in tried])
+            left[0] *= 1 - _CLEARLY_BETTER
+            factor = tried[left.argmin()]
             scores, residual = factor.remove(residual, reach(factor.cell_type))
             factors.append(factor)
             all_scores.append(scores)

@@ -61,9 +61,11 @@ class Cohort:
         pilot, own_odds, say = samples[rows], odds[rows], closure(1 / (1 + (odds[rows, 0] / _HALF_SAY) ** 2))
 
         mismatch = float(np.median(dispersion[rows]))
+        # Ratios are not logged within a cohort, so one to a gene that a small reference missed would be huge.
+        coarse = replace(plain, floor=plain.floor + signature.one_count)
 
         def within() -> ErrorModel:
-            return within_cohort(plain, pilot, starts[rows], own_odds, say, mismatch, signal.modality)
+            return within_cohort(coarse, pilot, starts[rows], own_odds, say, mismatch, signal.modality)
 
         starts[rows] = _fit(pilot, within(), starts[rows], own_odds)[0]
         left = np.log(plain.ratio(pilot, starts[rows]))

@@ -42,6 +42,8 @@ class Signature:
     #: Axes x genes, and the type that varies along each.
     axes: Floats
     axis_types: Ints
+    #: What one count is worth in the median type's profile; 0 for a table.
+    one_count: float = 0
 
 
 def table_signature(profiles: Floats, measured: Bools, shared_part: Floats, read: float = 0) -> Signature:
@@ -86,7 +88,8 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
         axes.append(np.vstack([cell_axes / 2, donor_axes]))  # a mean of cells strays less than one cell does
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     all_axes = np.vstack(axes, dtype=np.float32)
-    return Signature(genes, smooth, np.maximum(smooth - profiles, 0), every_gene, shared_part, all_axes, axis_types)
+    guessed = np.maximum(smooth - profiles, 0)
+    return Signature(genes, smooth, guessed, every_gene, shared_part, all_axes, axis_types, float(np.median(one_count)))
 
 
 def leading_axes(deviations: Floats, most: int, spread: Floats | float = 1) -> Floats:
