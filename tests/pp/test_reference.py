@@ -17,21 +17,6 @@ from equimix.reference import tally
 from tests.reference.support import COLUMNS, assert_same
 
 
-@pytest.fixture(scope="module")
-def cohort():
-    return em.datasets.cohort(6, cells_per_donor=80, n_genes=60, n_types=3)
-
-
-@pytest.fixture
-def cells(cohort):
-    return cohort.copy()
-
-
-@pytest.fixture(scope="module")
-def expected(cohort):
-    return em.pp.reference(cohort, **COLUMNS, max_cells=100)
-
-
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(tally, "_BLOCK_ENTRIES", 3000)

@@ -12,21 +12,6 @@ import equimix as em
 from tests.reference.support import COLUMNS, assert_same
 
 
-@pytest.fixture(scope="module")
-def cohort():
-    return em.datasets.cohort(6, cells_per_donor=80, n_genes=60, n_types=3)
-
-
-@pytest.fixture
-def cells(cohort):
-    return cohort.copy()
-
-
-@pytest.fixture(scope="module")
-def expected(cohort):
-    return em.pp.reference(cohort, **COLUMNS, max_cells=100)
-
-
 def test_subset_keeps_nothing_of_the_donors_left_out(cohort, cells):
     kept = cohort.obs["donor"].isin(["d1", "d4", "d5"]).to_numpy()
     cells.X = sparse.csr_matrix(np.where(kept[:, None], cells.X.toarray(), cells.X.toarray()[:, ::-1] * 7))

@@ -175,9 +175,9 @@ def _log(values: Floats) -> Floats:
 
 def _slopes(samples: Floats, mixture: Floats) -> Floats:
     """Each sample's slope of log values against log mixture; 1 where the mixture is too flat to tell."""
-    centred = _log(mixture)
-    centred = np.where(np.isnan(samples), 0, centred - centred.mean(axis=1, keepdims=True))
-    return 1 + np.nansum(centred * (_log(samples) - _log(mixture)), axis=1) / (np.vecdot(centred, centred) + 1)
+    expected = _log(mixture)
+    centred = np.where(np.isnan(samples), 0, expected - expected.mean(axis=1, keepdims=True))
+    return 1 + np.nansum(centred * (_log(samples) - expected), axis=1) / (np.vecdot(centred, centred) + 1)
 
 
 def _marker_ratios(
