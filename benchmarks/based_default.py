@@ -152,6 +152,9 @@ def unknown() -> None:
         rows[case.name] = {
             "true": truth.mean(),
             **summary(result),
+            "one at a time": np.mean(
+                [case.run(case.bulk[[row]]).obs["deconv_unexplained"] for row in range(len(truth))]
+            ),
             "error": np.abs(found - truth).mean(),
             "r": np.corrcoef(found, truth)[0, 1] if truth.std() > 1e-6 else np.nan,
             "coverage": np.mean((lower <= truth + 1e-6) & (truth <= upper)),

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import equimix as em
-from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
+from tests.tables import as_bulk, dirichlet, fit, on_another_platform, read_case, rmse, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 PROFILES = table(8, n_genes=4000)
@@ -69,13 +69,44 @@ def test_larger_unknown_cells_are_fewer():
         tumours([0.5], unit="cells", cell_size=sizes | {"other": 5000})
 
 
-def test_a_missing_type_in_methylation():
+@pytest.mark.parametrize(("n_samples", "share"), [(1, 0.3), (20, 0.3), (20, 0.6), (20, 0)])
+def test_an_equal_share_of_a_missing_type_in_methylation(n_samples, share):
+    rng = np.random.default_rng(0)
+    betas = pd.DataFrame(rng.beta(0.4, 0.4, (4, 2000)), list("abcd"), [f"cg{i}" for i in range(2000)])
+    truth = np.column_stack([(1 - share) * dirichlet(n_samples, 3), np.full(n_samples, share)])
+    values = np.clip(truth @ betas.to_numpy() + rng.normal(0, 0.02, (n_samples, 2000)), 0, 1)
+    found = fit(values, betas.iloc[:3], modality="methylation").obs["deconv_unexplained"]
+    np.testing.assert_allclose(found, share, atol=0.08)
+
+
+def test_a_varying_share_of_a_missing_type_in_methylation():
     rng, truth = np.random.default_rng(0), dirichlet(20)
     betas = pd.DataFrame(rng.beta(0.4, 0.4, (4, 2000)), list("abcd"), [f"cg{i}" for i in range(2000)])
     values = np.clip(truth @ betas.to_numpy() + rng.normal(0, 0.02, (20, 2000)), 0, 1)
     found = fit(values, betas.iloc[:3], modality="methylation").obs["deconv_unexplained"]
-    assert np.corrcoef(found, truth[:, 3])[0, 1] > 0.9
-    assert found.mean() == pytest.approx(truth[:, 3].mean(), abs=0.07)
+    np.testing.assert_allclose(found, truth[:, 3], atol=0.08)
+
+
+def test_one_sample_of_a_carcinoma_on_another_platform(shared):
+    bulk, reference = read_case(shared, "monaco_spiked", "unknown")
+    obs = pd.concat(em.tl.deconvolve(bulk[[row]].copy(), reference, copy=True).obs for row in range(bulk.n_obs))
+    truth = bulk.obsm["truth"]["other"]
+    assert np.abs(obs["deconv_unexplained"] - truth).mean() < 0.12
+    assert obs["deconv_flagged"][truth > 0.5].all()
+
+
+@pytest.mark.parametrize("reference_has", ["the genes but not the lineage", "the lineage", "neither"])
+def test_genes_of_a_lineage_count_only_if_the_reference_shows_that_it_lacks_them(reference_has):
+    housekeeping = ["Arf1", "Cfl1", "Eif1", "Rac1", "Rhoa"]
+    epithelial = ["Krt8", "Krt18", "Krt19", "Epcam", "Cdh1"]
+    profiles = KNOWN.assign(**dict.fromkeys(housekeeping, 500.0), **dict.fromkeys(epithelial, 0.1))
+    bulk = (dirichlet(1) @ profiles).assign(**dict.fromkeys(epithelial, 300.0))
+    if reference_has == "the lineage":
+        profiles.loc["type0", epithelial] = 1000
+    elif reference_has == "neither":
+        profiles = profiles.drop(columns=epithelial)
+    found = em.tl.deconvolve(as_bulk(bulk, bulk.columns), profiles, unit="rna", copy=True).obs["deconv_unexplained"]
+    assert found.iloc[0] == pytest.approx(0.5 if reference_has.startswith("the genes") else 0, abs=0.05)
 
 
 def test_blood_spiked_with_a_carcinoma(shared):

@@ -77,6 +77,14 @@ def match_genes(
     return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on)
 
 
+def locate_genes(var: pd.DataFrame, names: Sequence[str]) -> Ints:
+    """Each name's first column, or -1, in any letter case and under the naming of ``var`` that knows most of them."""
+    keys = [_ENSEMBL.sub(r"\1", name.strip()).upper() for name in names]
+    naming = max(_namings(var), key=lambda naming: len(naming.key_set.intersection(keys)))
+    columns = dict(zip(reversed(naming.keys), reversed(range(len(var))), strict=True))
+    return np.array([columns.get(name, columns.get(key, -1)) for name, key in zip(names, keys, strict=True)], np.intp)
+
+
 def naming_advice(bulk_var: pd.DataFrame, reference_var: pd.DataFrame) -> str:
     """The likely cause of a poor overlap."""
     ids = [_ENSEMBL.search(" ".join(map(str, var.index[:100]))) for var in (bulk_var, reference_var)]

@@ -20,6 +20,7 @@ from ..methods.based.calibration import calibrate
 from ..methods.based.diagnostics import TWINS, Diagnosis, diagnose, similarity
 from ..methods.based.estimate import Estimate, estimate
 from ..methods.based.function import BasedFunction
+from ..methods.unknown.landmarks import LANDMARKS
 from ..reference import Reference
 from ._matched import Matched, as_reference
 from ._other import check_other_size, split_sizes, unexplained_in_unit
@@ -133,7 +134,7 @@ def deconvolve(
     problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
     check_other_size(problem, other_size)
     found = estimate(chosen, problem)
-    diagnosis = diagnose(problem, found.shares)
+    diagnosis = diagnose(problem, found.shares, matched.locate(adata, LANDMARKS) if modality == "expression" else None)
     unexplained = unexplained_in_unit(problem, found, diagnosis.unknown, other_size)
     if measured is not None:
         found = replace(calibrate(found, measured, interval), unit=unit if modality == "expression" else "cells")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from .. import pp
 from .._adata.check import MAX_TYPES, check_bulk, check_mask
-from .._adata.genes import GeneMatch, match_genes, naming_advice, uninformed_types
+from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
 from .._utils.messages import InputError, listing
 from .._utils.parallel import thread_map
 from .._utils.storable import storable_names
@@ -60,6 +61,11 @@ class Matched:
     def profiles(self) -> Floats:
         """The reference's, as the bulk's columns x types."""
         return self.match.to_bulk_columns(self.problem.reference.profiles.to_numpy().T[self.match.reference_genes])
+
+    def locate(self, adata: AnnData, names: Sequence[str]) -> Ints:
+        """Genes by name, as the problem's bulk numbers them, or -1."""
+        columns, codes = locate_genes(adata.var, names), self.match.bulk_codes
+        return columns if codes is None else np.where(columns >= 0, codes[columns], -1)
 
     def on_bulk_genes(self, values: Floats) -> Floats:
         """Spread a value for each fitted gene over the bulk's columns, with NaN for the others."""

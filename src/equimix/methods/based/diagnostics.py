@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._utils.matrix import closure, evenly_spaced, row_medians
 from ..._utils.parallel import serial_blas
-from ..._utils.types import Bools, Floats, Modality
+from ..._utils.types import Bools, Floats, Ints, Modality
 from ..signal import Signal
 from ..unknown import Unknown, estimate_unknown
 from ..unknown.dilution import LEAST_AGREEMENT, agreement, generic_profile
@@ -41,12 +41,12 @@ class Diagnosis:
 
 
 @serial_blas()
-def diagnose(problem: BasedProblem, shares: Floats) -> Diagnosis:
+def diagnose(problem: BasedProblem, shares: Floats, landmarks: Ints | None = None) -> Diagnosis:
     """Compare the samples with the mixtures that ``shares`` (of the signal, rows summing to 1) describe."""
     signal, sums = problem.signal, problem.reference.type_sums
     shared = (closure(sums) if problem.modality == "expression" else sums)[:, problem.reference_genes]
     profiles, weights = signal.features(shared), signal.weights(shares, shared)
-    unknown = estimate_unknown(signal, profiles, weights)
+    unknown = estimate_unknown(signal, profiles, weights, landmarks)
     fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
     flagged = (unknown.share > _MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
     return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))

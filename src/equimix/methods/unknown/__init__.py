@@ -2,7 +2,8 @@
 
 Unknown content ``u`` dilutes the known types' markers to ``t = t0 * (1 - u)``. The level ``t0`` is about 1, as far as
 the platforms agree. Where ``u`` varies, foreign genes ``z`` rise as ``t`` falls, and ``t = t0 - b z`` gives ``t0``.
-The estimate is the posterior mean of the cohort's ``u`` under both, with a prior that is partly on zero.
+Genes of a lineage that the reference lacks show ``u`` to be at least about so large.
+The estimate is the posterior mean of the cohort's ``u`` under all three, with a prior that is partly on zero.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._utils.matrix import closure, column_means
-from ..._utils.types import Bools, Floats
+from ..._utils.types import Bools, Floats, Ints
 from ..signal import Signal
 from .dilution import MAD_TO_SD, Dilution, measure
+from .landmarks import landmark_odds
 
 _GRID = np.linspace(0, 0.995, 200)
 # The prior chance that nothing is missing. Otherwise every share is equally likely.
@@ -27,6 +29,8 @@ _LEVEL_TAILS = 10
 _LEAST_SAMPLES = 5
 # A sample this many standard deviations below its cohort is believed on its own.
 _OUTLYING = 3
+# The sd of the log odds that landmarks give, and odds that any sample may show.
+_LANDMARK_SD, _TRACE = 0.5, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +59,7 @@ class Unknown:
         )
 
 
-def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats) -> Unknown:
+def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats, landmarks: Ints | None = None) -> Unknown:
     """From types x features ``profiles`` and each sample's ``weights`` of them, which sum to 1."""
     gauges = measure(signal, profiles, weights)
     members, mismatch = ~gauges.strangers, min(gauges.mismatch, 1)
@@ -63,6 +67,8 @@ def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats) -> Unkno
     level = known[members].mean()
     departure = known / level - 1
     level_sd, noise = (constant + multiple * mismatch for constant, multiple in (_LEVEL_SD, _SAMPLE_SD))
+    if signal.modality == "methylation":  # beta values have one scale on every platform
+        level_sd = _LEVEL_SD[0]
 
     error = (np.log(level) - np.log1p(-_GRID)) / level_sd
     log_likelihood = -(_LEVEL_TAILS + 1) / 2 * np.log1p(error**2 / _LEVEL_TAILS)
@@ -76,6 +82,9 @@ def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats) -> Unkno
         variance = ((departure - tracked)[members].var(ddof=2) + members.sum() * noise**2) / squares
         # One-sided: to find no foreign genes does not show that nothing is missing.
         log_likelihood -= np.maximum(odds - _GRID / (1 - _GRID), 0) ** 2 / variance / 2
+    marked = np.zeros(len(known)) if landmarks is None else landmark_odds(signal, profiles, landmarks)
+    shortfall = np.log((marked[members].mean() + _TRACE) / (_GRID / (1 - _GRID) + _TRACE))
+    log_likelihood -= (np.maximum(shortfall, 0) / _LANDMARK_SD) ** 2 / 2
     prior = np.append(_COMPLETE, np.full(len(_GRID) - 1, (1 - _COMPLETE) / (len(_GRID) - 1)))
     posterior = closure(prior * np.exp(log_likelihood - log_likelihood.max()))
     mean = float(posterior @ _GRID)
@@ -88,7 +97,7 @@ def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats) -> Unkno
     departure = (
         tracked * min(mean * (1 + odds) / (odds + 1e-9), 1) + np.where(rest < -_OUTLYING * usual, 1, trust) * rest
     )
-    share = np.maximum(1 - (1 - mean) * (1 + departure), gauges.least)
+    share = np.maximum(1 - (1 - mean) * (1 + departure), np.maximum(gauges.least, marked / (1 + marked)))
     return Unknown(np.clip(share, 0, 1), gauges.strangers, posterior, float(usual), mismatch)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,9 @@ _LEAST_SLOPE = 0.55
 MAD_TO_SD = 1.48
 # Markers that scatter more than common genes have partly been lost, not diluted: this much of the surplus is undone.
 _LOST = 0.3
-# Unknown content is the opposite of the mixture in about this part of a panel's probes.
-_DIFFERING = 0.05
+# A mark counts as every type's from this feature level on (a beta value of 0.75), and unknown content is taken to lack
+# this part of such marks.
+_UNANIMOUS, _DIFFERING = 1.5, 0.08
 # No platform makes a sample resemble its own tissue less than this. Markers mean nothing in one that does.
 LEAST_AGREEMENT = {"expression": 0.3, "methylation": 0.7}
 # The mismatch at which a sample's total is half believed.
@@ -82,29 +84,27 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
 
     least, trend = _broad_comparison(spread, scale, weights, profiles[:, genes.spread], members, signal.modality)
     own = profiles[:, genes.specific]
-    specific /= scale
-    marked, places, background = _marker_ratios(
-        specific,
-        weights,
-        own,
-        generic_profile(own, signal.modality),
-        genes.n_markers,
-        trend,
-        row_medians(expected),
-    )
-    level = _without_gene_effects(marked, places, members)
-    shortfall = np.nanquantile((level - marked)[members], 0.75) * MAD_TO_SD
-    level = np.exp(level + _LOST * max(shortfall - mismatch, 0))
-    known = np.nan_to_num((level - background) / (1 - background), nan=1)[:, 0]
-    # Common genes only stand in for the total, which a platform distorts. Where none does, their own dilution counts.
-    known *= min(scale[members].mean(), 1) ** (1 / (1 + (mismatch / _SAME_PLATFORM) ** 2))
+    if signal.modality == "methylation":
+        scale = np.ones_like(scale)
+        level = known = by_rows(partial(_unanimous_level, own), specific, weights)
+    else:
+        pivot = row_medians(expected)
+        marked, places, background = _marker_ratios(specific / scale, weights, own, genes.n_markers, trend, pivot)
+        level = _without_gene_effects(marked, places, members)
+        shortfall = np.nanquantile((level - marked)[members], 0.75) * MAD_TO_SD
+        level = np.exp(level + _LOST * max(shortfall - mismatch, 0))
+        # Common genes only stand in for the total, which a platform distorts. Where none does, their dilution counts.
+        total = min(scale[members].mean(), 1) ** (1 / (1 + (mismatch / _SAME_PLATFORM) ** 2))
+        known = total * np.nan_to_num((level - background) / (1 - background), nan=1)
 
     excessive /= scale
     mixture = weights @ profiles[:, genes.excessive]
     misfit = np.nan_to_num(_excess(column_means(excessive / level, members), column_means(mixture, members)))
     chosen = _best(misfit, np.arange(len(misfit)), 1 + len(misfit) // _CANDIDATES)
     surplus = np.maximum(excessive[:, chosen] - level * mixture[:, chosen], 0)
-    return Dilution(np.maximum(known, 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, least)
+    return Dilution(
+        np.maximum(known[:, 0], 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, least
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +125,17 @@ class _Genes:
         usable = usable[np.argsort(level[usable] + profiles[0, usable] / 1e3)]  # so that their order does not matter
         n_markers, fifth = min(_N_MARKERS, 1 + len(usable) // 12), 1 + len(usable) // 5
         evenness = profiles.min(axis=0) / (profiles.max(axis=0) + _FAINT)
+        if signal.modality == "methylation":
+            lowest = profiles.min(axis=0)
+            n_unanimous = max(int((lowest[usable] > _UNANIMOUS).sum()), 1 + len(usable) // 10)
+            specific = np.sort(_best(lowest, usable, n_unanimous))[evenly_spaced(n_unanimous, _N_SPREAD)]
+        else:
+            specific = pd.unique(
+                np.hstack([_best(row / (generic + _FAINT), usable, 2 * n_markers) for row in profiles])
+            )
         return cls(
             common=_best(evenness, usable[len(usable) // 2 :], min(_N_COMMON, fifth)),
-            specific=pd.unique(
-                np.concatenate([_best(row / (generic + _FAINT), usable, 2 * n_markers) for row in profiles])
-            ),
+            specific=specific,
             spread=usable[evenly_spaced(len(usable), _N_SPREAD)],
             excessive=_best(_excess(mean, mean_weights @ profiles), usable, _CANDIDATES * min(_N_FOREIGN, fifth)),
             n_markers=n_markers,
@@ -139,25 +145,30 @@ class _Genes:
 def _broad_comparison(
     samples: Floats, scale: Floats, weights: Floats, profiles: Floats, members: Bools, modality: Modality
 ) -> tuple[Floats, float]:
-    """On genes of rising level: each sample's least unknown share, and the platform's trend with the level.
-
-    The share follows from the sample's resemblance to its mixture. A beta value has a fixed scale, so it also falls by
-    a part ``u`` where the unknown content lacks the mark; what the best samples show of that is left to the platform.
-    """
+    """On genes of rising level: the unknown share that each sample's fit implies, and the platform's trend."""
     bright = slice(samples.shape[1] // 2, None)
 
     def compare(samples: Floats, scale: Floats, weights: Floats) -> Floats:
-        mixture, fall = weights @ profiles, np.zeros(len(samples))
-        if modality == "methylation":
-            fall = np.quantile(
-                np.nan_to_num(1 - samples / np.maximum(mixture, 1)) * (mixture > 1), 1 - _DIFFERING / 2, 1
-            )
+        mixture = weights @ profiles
         slopes = _slopes(samples[:, bright] / scale, mixture[:, bright])
-        return np.column_stack([agreement(samples, mixture, modality), fall, slopes])
+        return np.column_stack([agreement(samples, mixture, modality), slopes])
 
-    fit, fall, slopes = by_rows(compare, samples, scale, weights).T
-    least = np.maximum(1 - fit / LEAST_AGREEMENT[modality], fall - np.quantile(fall[members], 0.1))
-    return least, float(np.clip(np.median(slopes[members]), _LEAST_SLOPE, 1)) - 1
+    fit, slopes = by_rows(compare, samples, scale, weights).T
+    return 1 - fit / LEAST_AGREEMENT[modality], float(np.clip(np.median(slopes[members]), _LEAST_SLOPE, 1)) - 1
+
+
+def _unanimous_level(profiles: Floats, samples: Floats, weights: Floats) -> Floats:
+    """What is left of a mark that all known types have, at the probes where unknown content lacks it, as a column.
+
+    Beta values have a fixed scale, so they fall there by the unknown share. Noise shows in how far others rise beyond
+    what that share could add.
+    """
+    mixture = np.maximum(weights @ profiles, _FAINT)
+    ratios = np.sort(samples / mixture, axis=1)
+    last = np.count_nonzero(ratios == ratios, axis=1, keepdims=True) - 1
+    low, high = (np.take_along_axis(ratios, (part * last).astype(int), axis=1) for part in (_DIFFERING, 1 - _DIFFERING))
+    highest = low + (1 - low) * 2 / row_medians(mixture)
+    return np.nan_to_num(low + np.maximum(high - highest, 0), nan=1)
 
 
 def _best(scores: Floats, among: Ints, most: int) -> Ints:
@@ -181,13 +192,14 @@ def _slopes(samples: Floats, mixture: Floats) -> Floats:
 
 
 def _marker_ratios(
-    samples: Floats, weights: Floats, profiles: Floats, generic: Floats, count: int, trend: float, pivot: Floats
+    samples: Floats, weights: Floats, profiles: Floats, count: int, trend: float, pivot: Floats
 ) -> tuple[Floats, Ints, Floats]:
     """Each sample's log ratios on the genes that mark its own mixture best, their places, and their generic part.
 
     Bright genes are low on another platform for no other reason, so that ``trend`` is taken out.
     """
     parts: list[tuple[Floats, Ints, Floats]] = []
+    generic = generic_profile(profiles, "expression")
     for rows in row_blocks(*samples.shape):
         mixture = weights[rows] @ profiles
         places = np.argpartition(-mixture / (generic + _FAINT), count - 1, axis=1)[:, :count]
