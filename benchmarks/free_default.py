@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from functools import partial
 
 import anndata as ad
+import free_cases as data
 import numpy as np
 import pandas as pd
 from common import SHARED, measure, peers, show
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import gmean
 
 import equimix as em
 from equimix._utils.matrix import closure
+from equimix._utils.metrics import match_columns
 from equimix._utils.types import Floats
 from equimix.methods.free.anchors import gene_levels
 
@@ -31,16 +34,12 @@ def cases() -> dict[str, ad.AnnData]:
     return {case.name: ad.read_h5ad(case / "bulk.h5ad") for case in sorted((SHARED / "cases" / "free").iterdir())}
 
 
-def read(name: str) -> ad.AnnData:
-    return ad.read_h5ad(SHARED / "data" / f"{name}.h5ad")
-
-
 def pure(name: str) -> Floats:
-    return np.asarray(read(name).X, dtype=float)
+    return np.asarray(data.read(name).X, dtype=float)
 
 
 def mean_cells(name: str, types: list[str]) -> Floats:
-    cells = read(name)
+    cells = data.read(name)
     return np.array([np.asarray(cells[cells.obs["cell_type"] == kind].X.mean(axis=0)).ravel() for kind in types])
 
 
@@ -86,8 +85,12 @@ def tissues() -> dict[str, Floats]:
     }
 
 
+def modality_of(bulk: ad.AnnData) -> str:
+    return "methylation" if "methylation" in map(bulk.uns["case"].get, ("group", "modality")) else "expression"
+
+
 def fit(bulk: ad.AnnData, **options: object) -> ad.AnnData:
-    modality = "methylation" if bulk.uns["case"]["group"] == "methylation" else "expression"
+    modality = modality_of(bulk)
     em.tl.iecp(bulk, n_types=bulk.obsm["truth"].shape[1], modality=modality, **options)
     return bulk
 
@@ -130,7 +133,7 @@ def paper_draws(repeats: int) -> None:
     genes = {"all genes": brain, "no constant genes": brain[:, np.ptp(brain, axis=0) > 0]}
     groups = {name: map(partial(mixed, rng=rng, reads=None), [kept] * repeats) for name, kept in genes.items()}
     groups["unequal mean shares"] = (mixed(brain, rng, reads=None, skew=0.8) for _ in range(repeats))
-    show(f"GSE73721, {repeats} draws (goal for the first two: RMSE at most 0.036)", mean_scores(groups))
+    show(f"GSE73721, {repeats} draws ", mean_scores(groups))
 
 
 def fresh(repeats: int) -> None:
@@ -154,18 +157,51 @@ def donors(repeats: int) -> None:
     }
     groups = {}
     for name, types in chosen.items():
-        cells = read(name)
+        cells = data.read(name)
         cells = cells[cells.obs["cell_type"].isin(types)].copy()
         for label, donor in (("by donor", "donor"), ("pooled", None)):
             draw = partial(em.sim.mixtures, cells, 40, donor=donor, condition=None, concentration=3)
             bulks = [draw(rng=seed) for seed in range(repeats // 4)]
             groups[f"{name}, {label}"] = (with_truth(bulk.X, bulk.obsm["truth"].to_numpy()) for bulk in bulks)
-    degraded = read("mix_gse64098_celllines")
+    degraded = data.read("mix_gse64098_celllines")
     intact = degraded[~degraded.obs["degraded"]]
     parts = {"all": degraded, "intact": intact, "intact, one protocol": intact[intact.obs["library"] == "mRNA"]}
     for label, kept in parts.items():
         groups[f"gse64098, {label}"] = iter([with_truth(np.array(kept.X), np.asarray(kept.obsm["truth"]))])
     show("Pseudo-bulks of real cells, and degraded RNA", mean_scores(groups))
+
+
+def cohorts(repeats: int) -> None:
+    def row(cohort: data.Cohort, n_markers: int) -> dict[str, float]:
+        markers = {name: cohort.markers[name][:n_markers] for name in cohort.truth} if n_markers else None
+        truth, n_types = cohort.truth, len(cohort.markers)
+        result = em.tl.iecp(cohort.bulk, n_types, markers=markers, interval=0.9, copy=True)
+        order = np.arange(n_types) if markers else match_columns(truth.to_numpy(), result.obsm["iecp"].to_numpy())[1]
+        found, lower, upper = (result.obsm[f"iecp{end}"].to_numpy()[:, order] for end in ("", "_lower", "_upper"))
+        scored = accuracy(truth, pd.DataFrame(found, truth.index, truth.columns), match=not markers)
+        return {
+            "rmse": scored["rmse"] / np.sqrt(np.mean((truth.to_numpy() - 1 / n_types) ** 2)),
+            "r": scored["r"],
+            "spread": np.median(found.std(axis=0) / truth.std(ddof=0)),
+            "coverage": np.mean((lower <= truth) & (truth <= upper)),
+            "width": np.mean(upper - lower),
+        }
+
+    given = list(data.cohorts())
+    for label, n_markers in (("25 markers", 25), ("5 markers", 5), ("blind", 0)):
+        table = pd.DataFrame({(one.group, one.name): row(one, n_markers) for one in given}).T
+        groups = table.groupby(level=0, sort=False)
+        summary = groups.mean().assign(rmse=groups["rmse"].agg(gmean), least_coverage=groups["coverage"].min())
+        show(f"Cohorts, {label} (RMSE and spread over those of equal shares and the truth)", summary)
+    rows = {}
+    for one in (one for one in given if one.name in data.BUILT_IN):
+        tissue, names = data.BUILT_IN[one.name]
+        shares = em.tl.iecp(one.bulk, markers=tissue, copy=True).obsm["iecp"]
+        truth, found = data.on_common_types(one.truth, shares, names)
+        rows[one.name] = accuracy(truth, found, match=False) | {
+            "equal": accuracy(truth, found * 0 + 1, match=False)["rmse"]
+        }
+    show("Built-in markers", pd.DataFrame(rows).T)
 
 
 def median_ratio(profiles: Floats, floor: float = 0, share: float = 1) -> Floats:
@@ -197,7 +233,7 @@ def rule_errors(bulk: ad.AnnData) -> dict[str, float]:
 
 def rules(repeats: int) -> None:
     rng = np.random.default_rng(2)
-    rows = {name: rule_errors(bulk) for name, bulk in cases().items() if name != "gse110554"}
+    rows = {name: rule_errors(bulk) for name, bulk in cases().items() if not name.startswith("gse110554")}
     rows["five simulated cases"] = np.exp(np.log(pd.DataFrame(rows)[SIMULATED]).mean(axis=1))
     for label, skew in (("equal", 0), ("unequal", 0.8)):
         sets = [kept for profiles in tissues().values() for kept in subsets(profiles, rng, repeats // 4)]
@@ -208,9 +244,7 @@ def rules(repeats: int) -> None:
 
 def n_types(repeats: int) -> None:
     def choice(bulk: ad.AnnData) -> dict[str, int]:
-        table = em.tl.choose_n_types(
-            bulk, modality="methylation" if bulk.uns["case"]["group"] == "methylation" else "expression"
-        )
+        table = em.tl.choose_n_types(bulk, modality=modality_of(bulk))
         chosen, truth = table.loc[table["chosen"], "n_types"].item(), bulk.obsm["truth"].shape[1]
         return {"truth": truth, "chosen": chosen, "right": chosen == truth, "decided": table["plausible"].sum() == 1}
 
@@ -260,7 +294,15 @@ def memory(repeats: int) -> None:
     show("Methylation with 1% missing (goal: 3 GB)", pd.DataFrame([row], [f"100 x {bulk.n_vars:,}"]))
 
 
-ACCURACY = {"cases": open_cases, "draws": paper_draws, "fresh": fresh, "donors": donors, "rules": rules, "k": n_types}
+ACCURACY = {
+    "cases": open_cases,
+    "draws": paper_draws,
+    "fresh": fresh,
+    "donors": donors,
+    "cohorts": cohorts,
+    "rules": rules,
+    "k": n_types,
+}
 PARTS = ACCURACY | {"nmf": nmf, "scaling": scaling, "memory": memory}
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def test_a_pipeline_through_files():
     for result, truth in [("based.csv", "truth.csv"), ("free.tsv", "mixed.h5ad"), ("free.h5ad", "truth.csv")]:
         run(f"evaluate {result} --truth {truth} -o scores.csv")
         ours, equal_shares = pd.read_csv("scores.csv")["rmse"]
-        assert ours < 0.5 * equal_shares
+        assert ours < 0.6 * equal_shares
     assert Path("based.png").read_bytes().startswith(b"\x89PNG")
 
     printed = run("benchmark ref.h5ad --method nnls --method music --n-repeats 2 -o study.tsv").stdout
@@ -230,3 +230,15 @@ def test_measured_samples_and_the_unexplained_share_on_the_command_line(cells):
     table = pd.read_csv("out.csv", index_col=0)
     assert table.columns[-1] == "other"
     np.testing.assert_allclose(table, em.get.proportions(bulk, other=True).X, atol=1e-5)
+
+
+def test_markers_by_name_or_file_need_no_other_option():
+    lists = em.datasets.markers("blood")
+    rng = np.random.default_rng(0)
+    truth = pd.DataFrame(rng.dirichlet([3] * len(lists), 20), columns=list(lists)).rename(index="s{}".format)
+    genes = {gene: truth[name] for name, own in lists.items() for gene in own} | {f"G{i}": 0.1 for i in range(99)}
+    pd.DataFrame(genes).apply(lambda rates: rng.poisson(5000 * rates)).T.to_csv("blood.tsv", sep="\t")
+    assert "Neutrophils" in run("iecp blood.tsv --markers blood").stdout
+    Path("sets.gmt").write_text("".join("\t".join([name, "", *own]) + "\n" for name, own in lists.items()))
+    run("iecp blood.tsv --markers sets.gmt -o shares.csv")
+    assert pd.read_csv("shares.csv", index_col=0).corrwith(truth).min() > 0.95

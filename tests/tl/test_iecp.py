@@ -171,7 +171,7 @@ def test_methylation_with_gaps(name, equilibrate):
 
 
 @pytest.mark.parametrize("name", ["minvol", "reffreeewas"])
-def test_intervals_hold_the_shares_of_rna_and_widen_for_cells(bulk, table, name):
+def test_intervals_hold_the_shares_of_rna(bulk, table, name):
     plain = em.tl.iecp(bulk, 3, method=name, copy=True)
     em.tl.iecp(bulk, 3, method=name, interval=0.9, key_added="cells")
     assert_array_equal(bulk.obsm["cells"], plain.obsm["iecp"])
@@ -182,9 +182,8 @@ def test_intervals_hold_the_shares_of_rna_and_widen_for_cells(bulk, table, name)
     truth = truth.div(truth.sum(axis=1), axis=0)[found.columns]
     assert ((lower <= found) & (found <= upper)).all(axis=None)
     assert ((lower <= truth) & (truth <= upper)).mean(axis=None) > 0.7
-    assert (
-        (upper - lower).mean(axis=None) < (bulk.obsm["cells_upper"] - bulk.obsm["cells_lower"]).mean(axis=None) < 0.35
-    )
+    assert (upper - lower).mean(axis=None) < 0.35
+    assert (bulk.obsm["cells_upper"] - bulk.obsm["cells_lower"]).mean(axis=None) < 0.35
 
 
 def test_a_foreign_sample_stands_out(bulk):

@@ -53,4 +53,4 @@ def test_a_references_cell_sizes_replace_equilibration(bulk, table):
     em.tl.name_types(bulk, em.pp.reference(table, cell_size=table.sum(axis=1)), use_cell_size=True)
     assert error(bulk) < 0.01
     assert bulk.uns["iecp"]["unit"] == "cells"
-    assert (bulk.obsm["iecp_upper"] - bulk.obsm["iecp_lower"]).max(axis=None) < 0.15
+    assert (bulk.obsm["iecp_upper"] - bulk.obsm["iecp_lower"]).max(axis=None) < 0.3

@@ -22,13 +22,19 @@ def _load_work() -> Any:
     return _work
 
 
-def _count_or_auto(context: click.Context, option: click.Parameter, value: str) -> int | str:
-    return value if value == "auto" else COUNT(value, option, context)
+def _count_or_auto(context: click.Context, option: click.Parameter, value: str | None) -> int | str | None:
+    return value if value in ("auto", None) else COUNT(value, option, context)
 
 
 @main.command(cls=Command)
 @click.argument("bulk", type=INPUT, nargs=-1, required=True)
-@click.option("--n-types", required=True, metavar="N|auto", callback=_count_or_auto, help="How many cell types.")
+@click.option("--n-types", metavar="N|auto", callback=_count_or_auto, help="How many cell types, named ones included.")
+@click.option(
+    "--markers",
+    metavar="FILE|TISSUE",
+    help="A table of types and genes, a GMT file, or blood, brain, pancreas or tumour.",
+)
+@options.covariates
 @click.option("--method", default="minvol", help="minvol, cam3, toast, prede, reffreeewas or cdseq.")
 @click.option(
     "--equilibrate",
@@ -44,7 +50,8 @@ def iecp(**given: Any) -> None:
     BULK is a table, an h5ad, or the files or folder of single samples.
 
     \b
-    Example:
+    Examples:
+      equimix iecp counts.tsv --markers blood
       equimix iecp counts.tsv --n-types 5 -o result.h5ad
     """
     _load_work().iecp(**given)

@@ -35,11 +35,10 @@ def named_values(name: str, metavar: str, help_text: str, value_type: click.Para
     return click.option(name, metavar=metavar, multiple=True, callback=as_dict, help=f"{help_text} May be repeated.")
 
 
-def outputs(help_text: str) -> Decorator:
-    """The required, repeatable ``-o``."""
-    return click.option(
-        "-o", "--output", "outputs", type=OUTPUT, multiple=True, required=True, help=f"{help_text} May be repeated."
-    )
+def outputs(help_text: str, *, required: bool = True) -> Decorator:
+    """The repeatable ``-o``."""
+    help_text += " May be repeated." + ("" if required else "  [default: print the table]")
+    return click.option("-o", "--output", "outputs", type=OUTPUT, multiple=True, required=required, help=help_text)
 
 
 seed = click.option("--seed", "rng", type=click.IntRange(0), default=0, metavar="N", help="Seed for random numbers.")
@@ -48,6 +47,9 @@ modality = click.option("--modality", type=click.Choice(["expression", "methylat
 unit = click.option("--unit", type=click.Choice(["cells", "rna"]), default="cells", help="What the shares are of.")
 merge = named_values("--merge", "TYPE=LABEL", "Count an estimated type under the truth's label.")
 cell_size = named_values("--cell-size", "TYPE=SIZE", "RNA per cell of a type, in any unit.", click.FLOAT)
+covariates = click.option(
+    "--covariate", "covariates", metavar="COLUMN", multiple=True, help="An annotation to adjust for. May be repeated."
+)
 counts_layer = click.option("--layer", metavar="NAME", help="Where the cells' counts are: a layer, X or raw.")
 table = together(
     click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table has its genes."),
@@ -68,7 +70,7 @@ fitting = together(
     click.option("--samples", type=INPUT, help="A sample sheet."),
     table,
     click.option("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),
-    outputs("The result: .h5ad with everything, or .csv or .tsv with the proportions."),
+    outputs("The result: .h5ad with everything, or .csv or .tsv with the proportions.", required=False),
     plot,
     click.option("--groupby", metavar="COLUMN", help="Group the figure's samples by this annotation."),
     seed,

@@ -48,10 +48,13 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def iecp(*, equilibrate: str, **options: Any) -> None:
+def iecp(*, equilibrate: str, markers: str | None, n_types: int | str | None, **options: Any) -> None:
     """Run :func:`equimix.tl.iecp`."""
-    rule: Any = {"yes": True, "no": False}.get(equilibrate, equilibrate)
-    _fit(lambda adata, **settings: tl.iecp(adata, equilibrate=rule, **settings), **options)
+    if n_types is None and markers is None:
+        raise click.UsageError("Give --n-types, or --markers.")
+    path = Path(markers) if markers and (Path(markers).is_file() or Path(markers).suffix) else None
+    options |= {"equilibrate": {"yes": True, "no": False}.get(equilibrate, equilibrate), "n_types": n_types or "auto"}
+    _fit(tl.iecp, also_read=[path], markers=io.read_markers(path) if path else markers, **options)
 
 
 def deconvolve(*, reference: Path, reference_layer: str | None, known_proportions: Path | None, **options: Any) -> None:
@@ -103,9 +106,11 @@ def _fit(
         groups_of(adata, groupby)
     run(adata, method=configured, **options)
     key = options["key_added"]
-    table = files.table_writer(files.proportions_table(adata, key, other=other))
-    writers = {path: files.h5ad_writer(adata) if files.is_h5ad(path) else table for path in outputs}
+    table = files.proportions_table(adata, key, other=other)
+    writers = {path: files.h5ad_writer(adata) if files.is_h5ad(path) else files.table_writer(table) for path in outputs}
     files.write_all(writers, plot, lambda: pl.summary(adata, key, groupby=groupby))
+    if not outputs:
+        files.show(table)
 
 
 def _configure(name: str, settings: dict[str, str]) -> Method:

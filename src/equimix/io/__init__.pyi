@@ -1,2 +1,3 @@
 from ._bulk import read_bulk as read_bulk
+from ._markers import read_markers as read_markers
 from ._reference import read_reference as read_reference

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .._adata.check import check_mask
+from .._adata.design import column_names
 from .._utils.messages import InputError, require_count
 from .._utils.parallel import serial_blas
 from .._utils.types import Bools, Floats, Modality, Scale, Seed
-from ..methods.free.base import FreeProblem
 from ..methods.free.minvol.rank import assess_counts
 from ._iecp import as_free_method
 from ._normalized import Normalized
@@ -27,6 +28,7 @@ def choose_n_types(
     *,
     method: Any = "minvol",
     modality: Modality = "expression",
+    covariates: str | Iterable[str] | None = None,
     layer: str | None = None,
     scale: Scale | None = None,
     mask_var: str | Bools | None = None,
@@ -49,6 +51,8 @@ def choose_n_types(
         A reference-free method whose own criteria are added, such as ``"cam3"`` (MDL). This fits it for each candidate.
     modality
         ``"methylation"`` takes beta values.
+    covariates
+        Columns of ``obs`` whose effects are removed first, as in :func:`iecp`.
     layer
         The layer to use instead of ``X``.
     scale
@@ -81,14 +85,22 @@ def choose_n_types(
     engine = as_free_method(method)
     engine.require_modality(modality)
     counts = None if candidates is None else _check_candidates(candidates)
-    x = Normalized.read(adata, check_mask(adata, mask_var), modality, "total", layer=layer, scale=scale).x
-    with serial_blas(x.size):
-        count = assess_counts(x, modality, counts)
+    problem = Normalized.read(
+        adata,
+        check_mask(adata, mask_var),
+        modality,
+        "total",
+        layer=layer,
+        scale=scale,
+        covariates=column_names(covariates),
+    ).problem(2)
+    with serial_blas(problem.x.size):
+        count = assess_counts(problem, counts)
         counts = count.candidates
         tables = [
             _rows("signal_to_noise", counts, count.signal_to_noise, count.chosen).assign(plausible=count.plausible)
         ]
-        problem = FreeProblem(x, max(counts), modality, rng=np.random.default_rng(rng))
+        problem = replace(problem, n_types=max(counts), rng=np.random.default_rng(rng))
         for name, values in engine.n_types_criteria(problem, counts).items():
             tables.append(_rows(name, counts, values, counts[np.argmin(np.where(np.isnan(values), np.inf, values))]))
     return pd.concat(tables, ignore_index=True)

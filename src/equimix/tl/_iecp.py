@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from .._adata.check import check_interval, check_mask
+from .._adata.design import column_names
+from .._adata.markers import Markers
 from .._adata.store import Result, check_target, write_result
 from .._utils.matrix import closure
-from .._utils.messages import InputError, require_count
+from .._utils.messages import InputError, listing, require_count, warn
 from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
-from ..methods.free.base import FreeMethod
+from ..methods.free.base import FreeMethod, FreeProblem
 from ..methods.free.estimate import Estimate, estimate, estimate_profiles
 from ..methods.free.function import FreeFunction
 from ..methods.free.loop import Rule
@@ -35,6 +37,8 @@ def iecp(
     adata: AnnData,
     n_types: int | Literal["auto"] = "auto",
     *,
+    markers: str | Markers | None = None,
+    covariates: str | Iterable[str] | None = None,
     method: str | FreeMethod | Callable[[Floats, int], Any] = "minvol",
     equilibrate: bool | Literal["published"] = True,
     modality: Modality = "expression",
@@ -64,7 +68,15 @@ def iecp(
     adata
         Bulk samples x genes: counts, TPM or linear array values, or beta values.
     n_types
-        The number of cell types, known ones included. ``"auto"`` takes that of :func:`equimix.tl.choose_n_types`.
+        The number of cell types, known ones included. ``"auto"`` takes the number of marker lists, or else that of
+        :func:`equimix.tl.choose_n_types`.
+    markers
+        Genes that name the types: a mapping such as ``{"T": ["CD3E", "CD2"]}``, a tissue of
+        :func:`equimix.datasets.markers`, a table of types and genes, or scanpy's ``rank_genes_groups``. Lists may be
+        short, overlap or hold wrong genes. A type whose genes are not expressed gets zero.
+    covariates
+        Columns of ``obs``, such as batch or sex, whose effects on the genes are removed first. A difference in
+        composition between their groups stays. Numbers count as a trend, so store a batch as text or categories.
     method
         ``"minvol"``, ``"cam3"``, ``"toast"``, ``"prede"``, ``"reffreeewas"`` or ``"cdseq"``; a configured method from
         :mod:`equimix.methods`; or a function ``f(x, n_types)``. That gets a samples x genes array and returns samples x
@@ -122,7 +134,8 @@ def iecp(
         and the share of it that is none of the types, as in :func:`deconvolve`.
     ``uns[key]``
         ``unit``, ``params``, ``history`` (``round``, ``n_ceg``, ``error`` and ``chosen`` for each round), ``stop``
-        (why the loop ended) and the method's own details.
+        (why the loop ended) and the method's own details. With ``markers``, the table ``markers`` says of each whether
+        it was ``measured`` and ``held``.
 
     Examples
     --------
@@ -147,27 +160,31 @@ def iecp(
     chosen.require_modality(modality)
     select = _selector(select_genes, chosen)
     mask = check_mask(adata, mask_var)
-    if known_proportions is None:
+    if markers is not None:
+        _refuse_beside_markers(chosen, modality, known_profiles, known_proportions, select_genes)
+        known = Known.of_markers(adata, markers, n_types, mask)
+    elif known_proportions is None:
         known = Known.of_profiles(adata, known_profiles, n_types, chosen, mask, modality)
     else:
         _refuse_options(chosen, rule, interval, known_profiles, select_genes)
         known = Known.of_proportions(adata, known_proportions, n_types)
 
-    bulk = Normalized.read(adata, mask, modality, normalize, layer=layer, scale=scale, n_types=known.n_types or 2)
+    nuisance = column_names(covariates)
+    bulk = Normalized.read(
+        adata, mask, modality, normalize, layer=layer, scale=scale, n_types=known.n_types or 2, covariates=nuisance
+    )
     problem = known.problem(bulk, chosen, np.random.default_rng(rng))
     if known.proportions is None:
         found = estimate(chosen, problem, select, rule, interval)
     else:
         found = estimate_profiles(known.proportions, problem, rule)
 
-    settings: dict[str, Any] = {
-        "n_types": problem.n_types,
-        "n_known": len(known.names),
-        "modality": modality,
-        "normalize": normalize,
-    }
-    settings |= {"interval": interval, "select_genes": select_genes, "layer": layer, "scale": scale, "rng": rng}
-    return write_result(adata, key_added, _as_result(bulk, known, found, settings | asdict(rule)), copy=copy)
+    _tell_exceptions(found, known, adata.obs_names)
+
+    settings: dict[str, Any] = {"n_types": problem.n_types, "n_known": len(known.names), "covariates": nuisance}
+    settings |= {"modality": modality, "normalize": normalize, "interval": interval, "select_genes": select_genes}
+    settings |= {"layer": layer, "scale": scale, "rng": rng} | asdict(rule)
+    return write_result(adata, key_added, _as_result(bulk, known, problem, found, settings), copy=copy)
 
 
 def as_free_method(method: object) -> FreeMethod:
@@ -203,7 +220,32 @@ def _refuse_options(method: FreeMethod, rule: Rule, *others: object) -> None:
         )
 
 
-def _as_result(bulk: Normalized, known: Known, found: Estimate, settings: dict[str, Any]) -> Result:
+def _refuse_beside_markers(method: FreeMethod, modality: Modality, *others: object) -> None:
+    if modality == "methylation":
+        raise InputError("`markers` are genes that a type expresses. For methylation give `known_profiles` instead.")
+    if method.name != "minvol" or any(option is not None for option in others):
+        raise InputError(
+            "`markers` guide the default method alone. Leave out `method`, `known_profiles`, `known_proportions` and "
+            "`select_genes`; `tl.name_types` names the components of any method."
+        )
+
+
+def _tell_exceptions(found: Estimate, known: Known, samples: pd.Index) -> None:
+    if len(absent := found.details.get("absent_types", ())):
+        warn(
+            f"The share of {listing(np.array(known.names)[absent], most=20)} is zero: the genes that mark it are not "
+            "measured or not expressed. Check their names if you expected it."
+        )
+    if (foreign := found.details.get("sample_groups", np.zeros(1)) < 0).any():
+        warn(
+            f"The samples {listing(samples[foreign])} are unlike all others, so they did not shape the types, and "
+            "their own shares mean little. Check their tissue and quality."
+        )
+
+
+def _as_result(
+    bulk: Normalized, known: Known, problem: FreeProblem, found: Estimate, settings: dict[str, Any]
+) -> Result:
     state, n_types = found.state, found.state.proportions.shape[1]
     profiles = bulk.all_profiles(state)
     is_rna = bulk.normalization is not None or found.method.scale_free
@@ -218,5 +260,5 @@ def _as_result(bulk: Normalized, known: Known, found: Estimate, settings: dict[s
         var={"ceg": bulk.all_flags(found.ceg), "ceg_score": ceg_scores(profiles)},
         colors=known.colors,
         params={"method": found.method.name, "options": found.method.options(), **settings},
-        details=found.details,
+        details=found.details | known.marker_report(problem, found.details.get("absent_types", ())),
     )

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from .. import pp
-from .._adata.genes import match_genes, naming_advice
+from .. import datasets, pp
+from .._adata.genes import locate_genes, match_genes, naming_advice
+from .._adata.markers import Markers, marker_lists
 from .._adata.truth import read_truth
-from .._utils.messages import InputError, listing, require_count
+from .._utils.messages import InputError, listing, require_count, warn
 from .._utils.parallel import serial_blas
 from .._utils.storable import storable_names
-from .._utils.types import Bools, Floats, Modality
+from .._utils.types import Bools, Floats, Ints, Modality
 from ..methods.free.base import FreeMethod, FreeProblem
-from ..methods.free.minvol.rank import count_types
+from ..methods.free.minvol.guided import held_markers
+from ..methods.free.minvol.presence import are_present
+from ..methods.free.minvol.rank import assess_counts
 from ._normalized import Normalized
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ _SUM_TOLERANCE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Known:
-    """The number of types, if it is stated, and the profiles or the proportions of those that have names."""
+    """The number of types, if it is stated, and the profiles, proportions or markers of those that have names."""
 
     n_types: int | None
     names: list[str] = field(default_factory=list)
@@ -41,6 +44,8 @@ class Known:
     #: Masked genes x named types.
     profiles: Floats | None = None
     proportions: Floats | None = None
+    #: A row for each marker: ``cell_type``, ``gene`` and its ``column`` among the masked genes, or -1.
+    markers: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
         storable_names(self.names)
@@ -71,14 +76,58 @@ class Known:
         table = _read_proportions(adata, source, _stated(n_types))
         return cls(table.shape[1], list(table.columns), proportions=table.to_numpy())
 
+    @classmethod
+    def of_markers(cls, adata: AnnData, source: str | Markers, n_types: int | str, mask: Bools) -> Known:
+        lists = _built_in(source, adata.var) if isinstance(source, str) else marker_lists(source)
+        table = pd.DataFrame([(name, gene) for name in lists for gene in lists[name]], columns=["cell_type", "gene"])
+        columns = locate_genes(adata.var, table["gene"].tolist())
+        table["column"] = np.where((columns >= 0) & mask[columns], mask.cumsum()[columns] - 1, -1)
+        if (table["column"] < 0).all():
+            advice = naming_advice(adata.var, table.set_index("gene")).replace("the reference", "the markers")
+            raise InputError(f"None of the {len(table):,} markers is among the bulk's genes. {advice}")
+        if len(lists) < 2 and _stated(n_types) is None:
+            raise InputError("Shares need at least two types. Give more markers, or `n_types=` for unnamed ones.")
+        return cls(_stated(n_types) or len(lists), list(lists), markers=table)
+
     def problem(self, bulk: Normalized, method: FreeMethod, rng: np.random.Generator) -> FreeProblem:
-        """Count the types if that is left open, and put known profiles on the samples' scale."""
-        with serial_blas(bulk.x.size):
-            n_types = self.n_types or max(count_types(bulk.x, bulk.modality), len(self.names))
-        profiles = self.profiles
+        """Put known profiles on the samples' scale, and count the types if that is left open."""
+        profiles, markers = self.profiles, None
         if profiles is not None and bulk.modality == "expression":
             profiles = _on_scale_of(bulk.x, profiles, as_given=bulk.normalization is None and not method.scale_free)
-        return FreeProblem(bulk.x, n_types, bulk.modality, profiles, rng=rng)
+        if self.markers is not None:
+            found = self.markers[self.markers["column"] >= 0]
+            found = found[bulk.x[:, found["column"]].any(axis=0)]
+            markers = [found.loc[found["cell_type"] == name, "column"].unique() for name in self.names]
+        problem = replace(bulk.problem(self.n_types or 2), known_profiles=profiles, markers=markers, rng=rng)
+        if self.n_types is not None:
+            return problem
+        with serial_blas(bulk.x.size):
+            problem = replace(problem, n_types=assess_counts(problem).chosen)
+            return replace(problem, n_types=max(problem.n_types + int(np.sum(~are_present(problem))), len(self.names)))
+
+    def marker_report(self, problem: FreeProblem, absent: Ints) -> dict[str, pd.DataFrame]:
+        """Which markers were measured and which held, with a warning of the types that none vouches for."""
+        if self.markers is None:
+            return {}
+        held = dict(zip(self.names, held_markers(problem), strict=True))
+        held |= {self.names[number]: [] for number in absent}
+        table = self.markers.assign(
+            measured=self.markers["column"] >= 0,
+            held=[column in held[name] for name, _, column in self.markers.itertuples(index=False)],
+        )
+        doubted = [name for number, name in enumerate(self.names) if number not in absent and len(held[name]) == 0]
+        if doubted:
+            warn(f"The markers of {listing(doubted)} do not vary together, so distrust those shares, or give others.")
+        return {"markers": table.drop(columns="column")}
+
+
+def _built_in(tissue: str, var: pd.DataFrame) -> dict[str, list[str]]:
+    """The lists of the species whose spelling the genes have."""
+    names = set(
+        pd.concat([var.index.to_series(), *(column for _, column in var.select_dtypes(exclude="number").items())])
+    )
+    choices = [datasets.markers(tissue), datasets.markers(tissue, species="mouse")]
+    return max(choices, key=lambda lists: sum(gene in names for genes in lists.values() for gene in genes))
 
 
 def _stated(n_types: int | str) -> int | None:

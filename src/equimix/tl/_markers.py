@@ -11,11 +11,13 @@ from .._adata.regroup import other_name
 from .._adata.store import Result, read_result
 from .._utils.matrix import closure
 from .._utils.messages import InputError, listing, require_choice, require_count
-from .._utils.types import Floats
+from .._utils.types import Bools, Floats
 from ..methods.free.selection import between_quantiles
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+_FAINT_SIGNAL = 0.01
 
 
 def markers(
@@ -25,7 +27,7 @@ def markers(
     n_genes: int | None = 50,
     n_top: int | None = None,
     min_score: float = 0.5,
-    norm_quantiles: tuple[float, float] = (0.05, 1.0),
+    norm_quantiles: tuple[float, float] | None = None,
     other: bool = True,
 ) -> pd.DataFrame:
     """Rank each type's marker genes by the cosine-based one-sample test (COT).
@@ -46,7 +48,8 @@ def markers(
     min_score
         The least cosine.
     norm_quantiles
-        Consider the genes whose profiles' norm lies between these quantiles.
+        Consider the genes whose profiles' norm lies between these quantiles. By default the faintest genes, which
+        together give 1% of the samples' signal, are left out: their profiles are mostly noise.
     other
         If the reference leaves over a tenth of any sample unexplained, list the genes of that content last, as
         ``other``. They show what the reference lacks.
@@ -74,7 +77,8 @@ def markers(
     if result.params.get("modality") == "methylation":
         levels = np.where((_cosines(1 - stored) > _cosines(stored))[:, None], 1 - stored, stored)
     norms, scores = np.linalg.norm(levels, axis=1), _cosines(levels).round(12)
-    genes = np.flatnonzero(between_quantiles(norms, norm_quantiles) & (scores >= min_score))
+    wanted = _expressed(result, levels) if norm_quantiles is None else between_quantiles(norms, norm_quantiles)
+    genes = np.flatnonzero(wanted & (scores >= min_score))
     genes = genes[np.lexsort((-norms[genes], -scores[genes]))][:n_top]
     types = levels[genes].argmax(axis=1)
     table = pd.DataFrame(
@@ -91,6 +95,16 @@ def markers(
         table = pd.concat([table, unknown.assign(cell_type=name)], ignore_index=True)
         table["cell_type"] = pd.Categorical(table["cell_type"], [*result.cell_types, name])
     return table[table["rank"] <= (n_genes or len(table))].sort_values(["cell_type", "rank"], ignore_index=True)
+
+
+def _expressed(result: Result, levels: Floats) -> Bools:
+    """A reference's profiles were measured, so there a rare type's genes count as much as a common one's."""
+    weights = result.proportions.mean(axis=0) if result.function == "iecp" else 1 / np.nansum(levels, axis=0)
+    signal = np.nan_to_num(levels) @ weights
+    if result.params.get("modality") == "methylation":
+        return signal > 0
+    ranked = np.sort(signal)
+    return (signal > 0) & (signal >= ranked[np.searchsorted(ranked.cumsum(), _FAINT_SIGNAL * ranked.sum())])
 
 
 def _of_other(result: Result, genes: pd.Index, min_score: float) -> pd.DataFrame:

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from .._adata.genes import match_genes, naming_advice
+from .._adata.markers import marker_lists
 from .._adata.store import Result, check_target, read_result, resolve_key, write_result
 from .._utils.matrix import closure
 from .._utils.messages import InputError, listing, require_choice, warn
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from ..reference import Reference
 
 _LEAST_GENES = 20
+# On real cohorts, a best match that led the next by less than this was sometimes wrong.
+_LEAST_LEAD = 0.1
 
 
 def name_types(
@@ -38,8 +41,8 @@ def name_types(
 ) -> AnnData | None:
     """Name the components of a reference-free result, in every stored field at once.
 
-    Each name goes to at most one component, and only if it is that component's best match. The others, and the types
-    that were known beforehand, keep the names that they have.
+    Each name goes to at most one component, and only if it is clearly that component's best match. The others, and the
+    types that were known beforehand, keep the names that they have.
 
     Parameters
     ----------
@@ -67,12 +70,12 @@ def name_types(
     Examples
     --------
     >>> import equimix as em
-    >>> cells = em.datasets.cohort()
+    >>> cells = em.datasets.cohort(n_types=3, donor_effect=0.05, disease_effect=0)
     >>> bulk = em.sim.mixtures(cells, 30, cell_type="cell_type")
-    >>> em.tl.iecp(bulk, n_types=5)
+    >>> em.tl.iecp(bulk, n_types=3)
     >>> em.tl.name_types(bulk, em.pp.reference(cells, donor="donor"))
     >>> sorted(bulk.obsm["iecp"])
-    ['type_1', 'type_2', 'type_3', 'type_4', 'type_5']
+    ['type_1', 'type_2', 'type_3']
     """
     key = resolve_key(adata, key)
     result = read_result(adata, key)
@@ -110,10 +113,8 @@ def _is_decision(source: Mapping[str, object], components: list[str], genes: pd.
 
 
 def _marker_scores(adata: AnnData, result: Result, source: Mapping[str, str | Iterable[str]]) -> pd.DataFrame:
-    lists = {str(name): [genes] if isinstance(genes, str) else list(genes) for name, genes in source.items()}
-    pairs = pd.Series(lists, dtype=object).explode().dropna().astype(str).str.strip()
-    if pairs.empty:
-        raise InputError("There are no marker genes. Give them by type, such as `{'T cell': ['CD3D', 'CD3E']}`.")
+    lists = marker_lists(source)
+    pairs = pd.Series(lists, dtype=object).explode().dropna()
     codes, genes = pd.factorize(pairs.to_numpy())
     match = match_genes(adata.var, pd.DataFrame(index=genes))
     summed = codes if match.reference_codes is None else match.reference_codes[codes]
@@ -159,7 +160,8 @@ def _assign(
     scores: pd.DataFrame, old_names: list[str], n_known: int, min_score: float, *, only_best: bool
 ) -> list[str]:
     values = scores.to_numpy()
-    allowed = (values >= min_score) & ((values == values.max(axis=1, keepdims=True)) | (not only_best))
+    rivals = np.sort(np.column_stack([values, np.full(len(values), -np.inf)]), axis=1)[:, -2:-1]
+    allowed = (values >= min_score) & ((values >= rivals + _LEAST_LEAD) | (not only_best))
     allowed &= (np.arange(len(values)) >= n_known)[:, None] & ~scores.columns.isin(old_names[:n_known])
     rows, columns = linear_sum_assignment(np.where(allowed, values + 1, 0), maximize=True)
     given = {

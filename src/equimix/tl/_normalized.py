@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
 from .._adata.check import check_bulk, check_n_types
+from .._adata.design import read_covariates
+from .._adata.sex import sex_linked
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import InputError, listing, require_choice
 from .._utils.types import Bools, Floats, Modality, Scale
 from ..methods.free.base import FreeProblem
+from ..methods.free.covariates import without_covariates
 from ..methods.free.rounds import Round, fit_profiles
 from ..pp._normalize import Normalization, normalized
 
@@ -30,6 +34,7 @@ class Normalized:
     mask: Bools
     #: The factor by which normalising divided each sample's total.
     depth: Floats
+    sex_linked: Bools
 
     @classmethod
     def read(
@@ -42,6 +47,7 @@ class Normalized:
         layer: str | None,
         scale: Scale | None,
         n_types: int = 2,
+        covariates: Sequence[str] = (),
     ) -> Normalized:
         require_choice(normalization, (*get_args(Normalization), None), "normalisation")
         samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
@@ -57,7 +63,13 @@ class Normalized:
                     "Quantile normalisation needs complete data. Remove the probes with gaps, or leave it out."
                 )
             x, depth = normalized(x, normalization), totals / totals.mean()
-        return cls(x, modality, normalization, samples, mask, depth)
+        if covariates:
+            x = without_covariates(x, read_covariates(adata, covariates, n_types + 1), n_types, modality)
+        return cls(x, modality, normalization, samples, mask, depth, sex_linked(adata.var, modality)[mask])
+
+    def problem(self, n_types: int) -> FreeProblem:
+        """With nothing known beforehand."""
+        return FreeProblem(self.x, n_types, self.modality, sex_linked=self.sex_linked)
 
     def all_profiles(self, state: Round) -> Floats:
         """The round's profiles, with those of the genes that the mask left out. Too rarely measured probes get NaN."""

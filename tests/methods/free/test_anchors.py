@@ -8,6 +8,7 @@ import pytest
 import equimix as em
 from equimix._utils.matrix import closure
 from equimix.methods.free.anchors import find_anchors
+from equimix.methods.free.rounds import ceg_scores
 from tests.methods.free.support import make_profiles, rmse
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -29,8 +30,10 @@ def test_anchors_turn_rna_into_cells_whether_or_not_types_are_equally_common(con
     anchors = find_anchors(rna, profiles)
     assert rmse(cells, closure(rna / anchors.sizes)) < rmse(cells, rna) / 2
     assert not anchors.ceg[1504:].any()
-    assert anchors.score[anchors.ceg].min() > 0.97
-    draws = anchors.rescale_draws(np.repeat(rna[None], 200, axis=0), np.random.default_rng(0))
+    per_cell = (profiles * anchors.sizes)[anchors.ceg]
+    assert ceg_scores(per_cell).min() > 0.97
+    np.testing.assert_allclose(per_cell.sum(axis=0), per_cell.sum(axis=0).mean(), rtol=1e-6)
+    draws = closure(rna / anchors.sizes * np.random.default_rng(0).lognormal(0, anchors.error, (200, 1, 4)))
     lower, upper = np.quantile(draws, [0.05, 0.95], axis=0)
     assert np.mean((lower <= cells) & (cells <= upper)) > 0.9
 

@@ -207,7 +207,7 @@ def test_cot(golden):
     )
     assert_close(rounds.ceg_scores(profiles.to_numpy()), cosines["ceg_cosine"])
     for case, options in (("all", {"min_score": 0.6}), ("profile_only", {"n_top": 300})):
-        table = em.tl.markers(bulk, n_genes=None, **options)
+        table = em.tl.markers(bulk, n_genes=None, norm_quantiles=(0.05, 1), **options)
         assert_close(table["score"], cosines["marker_cosine"][table["gene"]])
         # The original loses the types that have one marker.
         lists = [set(genes) for _, genes in table.groupby("cell_type", observed=True)["gene"] if len(genes) > 1]

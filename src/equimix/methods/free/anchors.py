@@ -1,9 +1,7 @@
 """Our equilibration rule: how much RNA a cell of each type holds, read from a fit to samples of equal totals.
 
-Bulk data do not determine this. Three assumptions each would, and each fails somewhere: that most genes are equal
-per cell; that cells hold equal amounts of RNA; that types are equally common on average. The rule is the posterior
-mean of a model in which each holds to an unknown degree, so that those that agree outvote the one that does not.
-Only where many well-expressed genes have one and the same ratio between the types do the genes decide alone.
+Bulk data do not determine this. The rule takes the typical gene to be equal per cell, and doubts that a little in
+favour of equal sizes. The genes that are then most nearly equal are the CEGs, and all types get one total of them.
 """
 
 from __future__ import annotations
@@ -17,14 +15,14 @@ from ..._utils.matrix import closure
 from ..._utils.types import Bools, Floats
 from .rounds import ceg_scores
 
-_FAINTEST_SHARE = 0.3
-_CEG_SHARE = 0.2
-# How far each assumption is off, as a standard deviation of logarithms between types: log-normal (median, spread).
-_GENE_ERROR = (0.25, 0.4)
-_SIZE_SPREAD = (0.7, 0.6)
-_ABUNDANCE_SPREAD = (1.0, 0.4)
-# The prior chance of a designed cohort, whose types differ in mean share by sampling alone.
-_BALANCED_CHANCE = 0.15
+_FAINTEST_SHARE = 0.2
+_CEG_SHARE = 0.1
+# How unequal the types' totals of the CEGs may stay at the estimated sizes.
+_MOST_LEAN = 0.01
+# Standard deviations of logarithms between types: of the typical gene's level per cell, and of RNA per cell.
+_GENE_ERROR, _SIZE_SPREAD = 0.46, 0.7
+# That of the error that is left, in simulations and in vitro.
+_SIZE_ERROR = 0.28
 # Genes in lockstep: this share of the well-expressed ones at least, within this root mean square log ratio.
 _LOCKSTEP_SHARE, _LOCKSTEP_RADIUS = 0.1, 0.15
 _LOCKSTEP_SAMPLE = 400
@@ -38,60 +36,59 @@ class Anchors:
     sizes: Floats
     #: The expressed genes that are most nearly equal per cell.
     ceg: Bools
-    #: Each gene's cosine to equal expression per cell.
-    score: Floats
-    #: The posterior of the log sizes, a mixture of normals: chances, means and standard deviations.
-    posterior: tuple[Floats, Floats, Floats]
-
-    def rescale_draws(self, draws: Floats, rng: np.random.Generator) -> Floats:
-        """Turn draws x samples x types of RNA shares into cell shares, each with sizes of its own."""
-        chances, means, spreads = self.posterior
-        picks = rng.choice(len(chances), len(draws), p=chances)
-        log_sizes = means[picks] + spreads[picks, None] * rng.standard_normal(means[picks].shape)
-        return closure(draws / np.exp(log_sizes)[:, None, :])
+    #: The standard deviation of the log sizes' error.
+    error: float
 
 
 def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
     """Estimate the sizes from samples x types proportions and genes x types profiles."""
     profiles = np.maximum(np.nan_to_num(profiles), 0)
-    shares = closure(np.maximum(proportions, 0))
-    totals = profiles.sum(axis=0)
-    # A back end can leave a type empty. Nothing is known of its size, and it must not spoil the others'.
-    present = (totals > 0) & (shares.sum(axis=0) > 0)
-    chances: Floats = np.ones(1)
-    spreads: Floats = np.zeros(1)
-    means = np.zeros((1, len(totals)))
-    if present.sum() > 1:
-        chances, found, spreads = _lockstep(profiles[:, present]) or _posterior(
-            shares[:, present], profiles[:, present]
-        )
-        means = np.zeros((len(chances), len(totals)))
-        means[:, present] = found
-    sizes = np.exp(chances @ means)
-    per_cell = profiles * sizes
-    score = ceg_scores(per_cell)
-    ceg = _expressed(per_cell.mean(axis=1))
-    if ceg.any():
-        ceg &= score >= np.quantile(score[ceg], 1 - _CEG_SHARE)
-    return Anchors(sizes, ceg, score, (chances, means, spreads))
+    mean_shares, totals = closure(np.maximum(proportions, 0)).mean(axis=0), profiles.sum(axis=0)
+    # A type can be empty. Nothing is known of its size, and it must not spoil the others'.
+    present = (totals > 0) & (mean_shares > 0)
+    sizes = np.ones(len(totals))
+    if present.sum() < 2:
+        return Anchors(sizes, _expressed(profiles.sum(axis=1)), 0)
+    profiles = profiles[:, present]
+    log_sizes, error = _lockstep(profiles) or _typical(profiles, mean_shares[present])
+    ceg = _even_genes(profiles, log_sizes)
+    log_sizes = -np.log(profiles[ceg].sum(axis=0) + 1e-9 * totals[present])
+    sizes[present] = np.exp(log_sizes - log_sizes.mean())
+    return Anchors(sizes, ceg, error)
+
+
+def _typical(profiles: Floats, mean_shares: Floats) -> tuple[Floats, float]:
+    """The log sizes that make the typical gene equal, shrunk towards equal totals, and their error."""
+    trust = _SIZE_SPREAD**2 / (_SIZE_SPREAD**2 + _GENE_ERROR**2)
+    levels = trust * gene_levels(profiles, mean_shares) + (1 - trust) * np.log(profiles.sum(axis=0))
+    return -levels, _SIZE_ERROR
+
+
+def _even_genes(profiles: Floats, log_sizes: Floats) -> Bools:
+    """The expressed genes that are most nearly equal at these sizes, less those that make their total lean."""
+    per_cell = profiles * np.exp(log_sizes - log_sizes.mean())
+    ceg, score = _expressed(per_cell.mean(axis=1)), ceg_scores(per_cell).round(9)
+    ceg &= score >= np.quantile(score[ceg], 1 - _CEG_SHARE)
+    genes = np.flatnonzero(ceg)
+    values = per_cell[genes]
+    for _ in range(len(genes) // 2):
+        totals = values.sum(axis=0)
+        if totals.std() < _MOST_LEAN * totals.mean():
+            break
+        left = totals - values
+        worst = np.argmin(left.std(axis=1) / left.mean(axis=1))
+        values[worst], ceg[genes[worst]] = 0, False
+    return ceg
 
 
 def gene_levels(profiles: Floats, mean_shares: Floats) -> Floats:
-    """Each profile's typical log level: the mean of its median ratio to the bulk and of its upper quantiles.
-
-    The median ratio is misled when many genes lean one way, as between lymphoid and myeloid cells. The quantiles
-    ignore which genes are high, and are misled instead by profiles of different shapes.
-    """
-    # Sparse profiles have a median of zero; the floor leaves them to be judged by their totals.
-    floor = 0.01 * profiles.mean(axis=0)
-    ranked = np.sort(profiles[profiles.any(axis=1)], axis=0)
-    upper = np.log(ranked[int(0.6 * len(ranked)) : int(np.ceil(0.95 * len(ranked)))] + floor).mean(axis=0)
+    """The logarithm of each profile's median ratio to the bulk, over the expressed genes."""
     expressed = profiles[_expressed(profiles @ mean_shares)]
     levels = profiles.sum(axis=0)
     for _ in range(4):
         ratios = expressed / (expressed @ (mean_shares / levels))[:, None]
         levels = np.maximum(np.median(ratios, axis=0), 0.1 * ratios.mean(axis=0) + np.finfo(float).eps)
-    return (upper + np.log(levels)) / 2
+    return np.log(levels)
 
 
 def _expressed(level: Floats) -> Bools:
@@ -102,8 +99,8 @@ def _expressed(level: Floats) -> Bools:
     return above if above.any() else level > 0
 
 
-def _lockstep(profiles: Floats) -> tuple[Floats, Floats, Floats] | None:
-    """The posterior if one tight cluster of log ratios stands out, as genes truly equal per cell would make."""
+def _lockstep(profiles: Floats) -> tuple[Floats, float] | None:
+    """The log sizes and their error, if one tight cluster of log ratios stands out, as truly equal genes make."""
     level = closure(profiles, axis=0).mean(axis=1)
     bright = np.argsort(-level, kind="stable")[: np.count_nonzero(level) // 2]
     bright = bright[:: -(-len(bright) // _LOCKSTEP_SAMPLE) or 1]
@@ -114,7 +111,7 @@ def _lockstep(profiles: Floats) -> tuple[Floats, Floats, Floats] | None:
     # Markers of one fold change cluster too, but those of another type would then rival them.
     if not members.any() or _tight_cluster(ratios[~members], least).sum() > 0.7 * members.sum():
         return None
-    return np.ones(1), -ratios[members].mean(axis=0, keepdims=True), np.array([ratios[members].std(axis=0).mean()])
+    return -ratios[members].mean(axis=0), float(ratios[members].std(axis=0).mean())
 
 
 def _tight_cluster(points: Floats, least: int) -> Bools:
@@ -126,38 +123,3 @@ def _tight_cluster(points: Floats, least: int) -> Bools:
     radii = np.sort(nearest)[least - 1 :]
     inside, around = (np.count_nonzero(nearest <= factor * radii[:, None], axis=1) for factor in (1, 3))
     return nearest <= radii[(around <= 1.5 * inside) & (radii < _LOCKSTEP_RADIUS)].max(initial=0)
-
-
-def _posterior(shares: Floats, profiles: Floats) -> tuple[Floats, Floats, Floats]:
-    n_samples, n_types = shares.shape
-    balancing = np.zeros(n_types)
-    for _ in range(10):
-        balanced = closure(shares / np.exp(balancing))
-        balancing += np.log(n_types * balanced.mean(axis=0))
-    sampling = n_types**3 * balanced.var(axis=0).mean() / (n_types - 1) / n_samples + 1e-4
-    estimates = np.array([-gene_levels(profiles, shares.mean(axis=0)), -np.log(profiles.sum(axis=0)), balancing])
-    estimates -= estimates.mean(axis=1, keepdims=True)
-
-    grid = np.linspace(-2, 2, 9)
-    bell = closure(np.exp(-0.5 * grid**2))
-    genes, sizes, abundance = (
-        (median * np.exp(spread * grid)) ** 2 for median, spread in (_GENE_ERROR, _SIZE_SPREAD, _ABUNDANCE_SPREAD)
-    )
-    variances = np.meshgrid(genes, sizes, np.append(0, abundance) + sampling, indexing="ij")
-    prior = np.einsum("i,j,k", bell, bell, np.append(_BALANCED_CHANCE, (1 - _BALANCED_CHANCE) * bell)).ravel()
-    precisions = 1 / np.stack(variances, axis=-1).reshape(-1, 3)
-    total = precisions.sum(axis=1)
-    means = precisions @ estimates / total[:, None]
-    misfit = (precisions * ((estimates - means[:, None]) ** 2).sum(axis=2)).sum(axis=1)
-    evidence = (n_types - 1) / 2 * np.log(precisions.prod(axis=1) / total) - misfit / 2
-    evidence += _evenness_evidence(balanced, variances[2].ravel() - sampling)
-    return closure(prior * np.exp(evidence - evidence.max())), means, 1 / np.sqrt(total)
-
-
-def _evenness_evidence(balanced: Floats, abundance_variances: Floats) -> Floats:
-    """Log likelihood of the types' relative variation, which differs if some are rarer, whatever their sizes."""
-    n_samples, n_types = balanced.shape
-    logs = np.log(balanced.var(axis=0) + 1e-6)
-    # Shares sum to 1, which evens out their variances: wholly so for two types.
-    variances = 3 / n_samples + 0.02 + ((n_types - 2) / (n_types - 1)) ** 2 * abundance_variances
-    return -(n_types - 1) / 2 * np.log(variances) - n_types * logs.var() / variances / 2

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._utils.types import Floats, Ints, Modality
+from ..._utils.types import Bools, Floats, Ints, Modality
 from ...solvers import least_squares
 from ..base import Method
 
@@ -27,6 +27,10 @@ class FreeProblem:
     #: How many draws to return in ``FreeFit.draws``. A method that gives none is resampled.
     n_draws: int = 0
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    #: The columns of each named type's markers. These types come first too.
+    markers: list[Ints] | None = None
+    #: The genes that tell a donor's sex, which is no cell type.
+    sex_linked: Bools | None = None
 
     @property
     def n_known(self) -> int:
@@ -38,7 +42,8 @@ class FreeProblem:
         if genes is None:
             return self
         known = None if self.known_profiles is None else self.known_profiles[genes]
-        return replace(self, x=self.x.take(genes, axis=1), known_profiles=known)
+        sex_linked = None if self.sex_linked is None else self.sex_linked[genes]
+        return replace(self, x=self.x.take(genes, axis=1), known_profiles=known, sex_linked=sex_linked)
 
 
 @dataclass(frozen=True, eq=False)

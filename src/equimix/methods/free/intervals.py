@@ -21,6 +21,8 @@ from .rounds import Round, Selector, fit_round
 
 N_DRAWS = 200
 _N_REFITS = 20
+# A microgram of RNA gives more signal in one type than in another: the sd of that logarithm, in mixtures by mass.
+_YIELD = 0.25
 
 
 def bounds(
@@ -37,9 +39,9 @@ def bounds(
         # Equilibration has only reweighted the types since the fit.
         weights = 1 / totals if is_expression else (proportions + 1e-12) / (state.fit.proportions + 1e-12)
         draws = state.fit.draws * weights
-    if is_expression and state.anchors is not None:
-        anchors = anchors_of(state)
-        draws = anchors.rescale_draws(draws * anchors.sizes, problem.rng)
+    if is_expression:
+        error = _YIELD if state.anchors is None else anchors_of(state).error
+        draws = draws * problem.rng.lognormal(0, error, (len(draws), 1, problem.n_types))
     lower, upper = np.quantile(closure(draws), [(1 - coverage) / 2, (1 + coverage) / 2], axis=0)
     return np.minimum(lower, proportions), np.maximum(upper, proportions)
 

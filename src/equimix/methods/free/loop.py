@@ -73,7 +73,7 @@ def run_loop(method: FreeMethod, problem: FreeProblem, select: Selector, rule: R
         return Outcome(first, 0, history, "not equilibrated")
     anchors = anchors_of(first)
     state = replace(first.reweighted(first.totals / anchors.sizes), anchors=anchors.ceg)
-    return Outcome(state, 1, [*history, Record.of(state, rule)], "one step")
+    return Outcome(state, 1, [Record(int(anchors.ceg.sum()), one.error) for one in (first, state)], "one step")
 
 
 def anchors_of(state: Round) -> Anchors:

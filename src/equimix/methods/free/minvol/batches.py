@@ -17,8 +17,8 @@ from .cloud import Genes, Subspace
 #: removed if it is roughly normal; one that may be a cell type is doubted only if it is closely so.
 ROUGHLY_NORMAL = 0.15
 CLOSELY_NORMAL = 0.02
-# With fewer genes, chance alone moves that statistic by as much.
-_LEAST_GENES = 500
+#: With fewer genes, chance alone moves that statistic by as much.
+LEAST_GENES = 500
 
 
 def without_batches(genes: Genes, wide: Subspace, n_types: int, most_shape: float) -> tuple[Genes, int]:
@@ -26,7 +26,7 @@ def without_batches(genes: Genes, wide: Subspace, n_types: int, most_shape: floa
     # Noise is normal too, so only the quieter genes show a direction's own shape. Markers are noisier than their
     # brightness suggests and must stay in; wild genes must not.
     quiet = (wide.trend <= np.quantile(wide.trend, 0.6)) & (wide.variances < 10 * wide.trend)
-    if quiet.sum() < _LEAST_GENES:
+    if quiet.sum() < LEAST_GENES:
         return genes, 0
     varying = wide.axes - wide.axes.mean(axis=0)
     basis = np.linalg.svd(varying, full_matrices=False)[0][:, :-1]

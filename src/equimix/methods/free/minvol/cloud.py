@@ -8,7 +8,8 @@ import numpy as np
 
 from ...._utils.matrix import row_blocks
 from ...._utils.messages import InputError
-from ...._utils.types import Floats, Ints, Modality
+from ...._utils.types import Bools, Floats, Ints, Modality
+from ..base import FreeProblem
 
 _FAINTEST_SHARE = 0.2
 _MOST_PROBES = 10_000
@@ -70,18 +71,19 @@ class Subspace:
         return self.axes.shape[1]
 
 
-def informative_genes(x: Floats, modality: Modality) -> Genes:
+def informative_genes(problem: FreeProblem) -> Genes:
     """Drop the genes that are too faint, or the probes that are too steady, to say anything."""
-    genes = _probes(x) if modality == "methylation" else _expressed(x)
+    allowed = np.ones(problem.x.shape[1], dtype=bool) if problem.sex_linked is None else ~problem.sex_linked
+    genes = (_probes if problem.modality == "methylation" else _expressed)(problem.x, allowed)
     if genes.n_independent == 0:
         raise InputError("No gene is measured in half of the samples. Remove the samples that are nearly empty.")
     return genes
 
 
-def _expressed(x: Floats) -> Genes:
+def _expressed(x: Floats, allowed: Bools) -> Genes:
     totals = x.sum(axis=1)
     means = (1 / totals) @ x / len(x)
-    usable = 2 * np.count_nonzero(x, axis=0) >= len(x)
+    usable = allowed & (2 * np.count_nonzero(x, axis=0) >= len(x))
     # A small panel has been chosen already, and has no genes to spare.
     if usable.sum() > 500:
         usable &= means >= np.quantile(means[usable], _FAINTEST_SHARE) * (1 - 1e-9)
@@ -92,14 +94,14 @@ def _expressed(x: Floats) -> Genes:
     return Genes(ratios, means[columns], columns, "expression")
 
 
-def _probes(x: Floats) -> Genes:
+def _probes(x: Floats, allowed: Bools) -> Genes:
     spread = np.empty(x.shape[1])
     for block in row_blocks(x.shape[1], len(x)):
         seen = ~np.isnan(x[:, block])
         counts = np.maximum(seen.sum(axis=0), 1)
         values = np.where(seen, x[:, block], 0)
         means = values.sum(axis=0) / counts
-        usable = (2 * counts >= len(x)) & (np.abs(means - 0.5) < 0.5 - _LEAST_BETA)
+        usable = allowed[block] & (2 * counts >= len(x)) & (np.abs(means - 0.5) < 0.5 - _LEAST_BETA)
         spread[block] = np.where(usable, (values**2).sum(axis=0) / counts - means**2, -1)
     least = np.sort(spread)[-min(_MOST_PROBES, len(spread))]
     columns = np.flatnonzero((spread >= least) & (spread > -1))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...._utils.messages import InputError, warn
-from ...._utils.types import Bools, Floats, Modality
+from ...._utils.types import Bools, Floats
+from ..base import FreeProblem
 from .batches import CLOSELY_NORMAL, without_batches
 from .cloud import Genes, Subspace, find_subspace, informative_genes
+from .samples import DistinctSamples
 
 _MOST_TYPES = 12
 _MOST_SPARE = 8
@@ -20,6 +22,7 @@ _MOST_SHARE_OF_SAMPLES = 0.6
 SAFE_STEP = 20.0
 # Smaller steps than this occur among donor and batch effects too.
 _CLEAR_STEP = 1.4
+DECISIVE_STEP = 2 * _CLEAR_STEP
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,22 @@ def n_missed(genes: Genes, subspace: Subspace) -> int:
     Only those can be tested: the weights favour whatever was fitted, even if it is noise.
     """
     return int(np.sum(subspace.spectrum[subspace.size :] > noise_ceiling(genes, subspace)))
+
+
+def excess(genes: Genes, subspace: Subspace) -> float:
+    """What the strongest component left out has beyond independent noise."""
+    return max(subspace.spectrum[subspace.size :].max(initial=0) - noise_ceiling(genes, subspace), 0)
+
+
+def has_rival(genes: Genes, subspace: Subspace) -> bool:
+    """Whether a component left out is more than noise, and strong enough to have leaked into those kept."""
+    return SAFE_STEP * excess(genes, subspace) > subspace.spectrum[subspace.size - 1]
+
+
+def is_mixture(genes: Genes, subspace: Subspace) -> bool:
+    """Whether the samples vary in this subspace and otherwise by noise. Few samples need a greater step."""
+    freedom = len(subspace.axes) - subspace.size
+    return not freedom or (not has_rival(genes, subspace) and steps(subspace)[subspace.size - 1] > 1 + 6 / freedom)
 
 
 def steps(subspace: Subspace) -> Floats:
@@ -73,8 +92,9 @@ def widened(genes: Genes, subspace: Subspace) -> Subspace:
     return find_subspace(genes, subspace.size + n_missed(genes, find_subspace(genes, subspace.size, most)))
 
 
-def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | None = None) -> TypeCount:
+def assess_counts(problem: FreeProblem, candidates: Sequence[int] | None = None) -> TypeCount:
     """Choose the step in the spectrum that leads down to noise, and warn if the data leave a doubt."""
+    x = DistinctSamples.of(problem).merge(problem.x)
     most = min(x.shape) - 1
     candidates = list(range(2, min(_MOST_TYPES, most) + 1) if candidates is None else candidates)
     if not candidates or max(candidates) > most:
@@ -82,7 +102,7 @@ def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | Non
             f"Choosing the number of types needs more samples and genes than types, and there are {x.shape[0]} "
             f"samples and {x.shape[1]} genes. State the number, or try fewer types."
         )
-    genes, counts = informative_genes(x, modality), np.array(candidates)
+    genes, counts = informative_genes(replace(problem, x=x)), np.array(candidates)
     largest = max(candidates)
     subspace = find_subspace(genes, 1, largest + 1)
     all_steps = steps(subspace)
@@ -96,7 +116,7 @@ def assess_counts(x: Floats, modality: Modality, candidates: Sequence[int] | Non
 
     # After a great step, faint components are more likely technical replicates than types.
     has_great_step = step.max() > SAFE_STEP
-    decisive = at_noise & (step > _CLEAR_STEP * (2 if has_great_step else 1))
+    decisive = at_noise & (step > (DECISIVE_STEP if has_great_step else _CLEAR_STEP))
     if decisive.any() or has_great_step:
         chosen = subspace.size if decisive.any() else int(counts[step.argmax()])
         n_batches = _n_batches(genes, subspace) if chosen == subspace.size else 0
@@ -121,8 +141,3 @@ def _n_batches(genes: Genes, subspace: Subspace) -> int:
     # A component that barely clears the noise takes the noise's normal shape, whatever it is.
     is_strong = subspace.spectrum[subspace.size - 1] > 3 * noise_ceiling(genes, subspace)
     return without_batches(genes, subspace, 2, CLOSELY_NORMAL)[1] if genes.modality == "expression" and is_strong else 0
-
-
-def count_types(x: Floats, modality: Modality) -> int:
-    """The recommended number of types."""
-    return assess_counts(x, modality).chosen

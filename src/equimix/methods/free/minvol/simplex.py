@@ -10,7 +10,9 @@ from scipy.special import ndtr
 from ...._utils.parallel import serial_blas
 from ...._utils.types import Floats, Ints
 
-_GENES_PER_CORNER = 150
+_GENES_PER_CORNER = 100
+# The most standard deviations by which luck has carried a chosen gene outwards.
+_MOST_LUCK = 3.0
 # The pull towards a small volume, as a share of the genes at one corner.
 _PRESSURE = 0.1
 # Further out than this many standard deviations, a gene is an outlier and pulls no harder.
@@ -38,14 +40,28 @@ def outermost(points: Floats, spread: Floats) -> Floats:
     return np.linalg.inv(points[corners].T)
 
 
-def near_corners(points: Floats, spread: Floats, facets: Floats) -> Ints:
-    """For each corner, the points that lean to it most surely, so that a type with few markers keeps its say."""
-    coordinates = points @ facets.T
+def near_corners(points: Floats, spread: Floats, facets: Floats) -> tuple[Ints, Floats]:
+    """For each corner, the points that lean to it most surely, so that a type with few markers keeps its say.
+
+    A common type has thousands of genes near its corner, and those that lean furthest do so by luck. The second result
+    is each point's facet, scaled to that luck in standard deviations: by Tweedie's formula, how fast the tail thins.
+    """
+    normals = facets / np.linalg.norm(facets, axis=1, keepdims=True)
+    coordinates = points @ normals.T
     lean = (coordinates - np.median(coordinates, axis=0)) / np.hypot(spread, 0.01)[:, None]
     count = min(_GENES_PER_CORNER, max(1, len(points) // len(facets)))
     # Points that tie but for rounding go in together, whatever their order.
-    least = np.partition(lean, -count, axis=0)[-count] - 1e-7
-    return np.flatnonzero((lean >= least).any(axis=1))
+    beyond = lean - np.partition(lean, -count, axis=0)[-count] + 1e-7
+    luck = np.minimum((beyond > 0).sum(axis=0) / np.maximum(beyond, 0).sum(axis=0), _MOST_LUCK)
+    chosen = np.flatnonzero((beyond > 0).any(axis=1))
+    corner = np.where(beyond > 0, lean, -np.inf)[chosen].argmax(axis=1)
+    return chosen, luck[corner, None] * normals[corner]
+
+
+def less_luck(points: Floats, covariances: Floats, luck: Floats) -> Floats:
+    """Move the points back along their own noise."""
+    drift = np.einsum("gij,gj->gi", covariances, luck)
+    return points - drift * np.sqrt(np.vecdot(luck, luck) / np.vecdot(drift, luck))[:, None]
 
 
 def facet_noise(facets: Floats, covariances: Floats) -> Floats:

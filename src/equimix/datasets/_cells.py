@@ -1,4 +1,4 @@
-"""Example data that need no download."""
+"""Example cells that need no download."""
 
 from __future__ import annotations
 
@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ._utils.matrix import closure, require_memory, row_blocks
-from ._utils.messages import InputError, require_count
-from ._utils.parallel import thread_map
-from ._utils.types import Floats, Ints, Seed
+from .._utils.matrix import closure, require_memory, row_blocks
+from .._utils.messages import InputError, require_count
+from .._utils.parallel import thread_map
+from .._utils.types import Floats, Ints, Seed
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-__all__ = ["cohort", "pbmc"]
 
 _CONDITIONS = ["healthy", "disease"]
 

@@ -1,0 +1,47 @@
+import pandas as pd
+import pytest
+
+import equimix as em
+
+LISTS = {"T cell": ["CD3E", "CD2"], "B": ["MS4A1", "CD19"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("plain.csv", "cell_type,gene\nT cell,CD3E\nT cell,CD2\nB,MS4A1\nB,CD19\n"),
+        ("reversed.tsv", "Symbol\tCell Type\nCD3E\tT cell\nCD2\tT cell\n\nMS4A1\tB\nCD19\tB\n"),
+        ("bare.csv", "CD3E;T cell\nCD2;T cell\nMS4A1;B\nCD19;B\n"),
+        ("titled.csv", "Our markers\n\ntype,marker,note\nT cell, CD3E ,\nT cell,CD2,sure\nB,MS4A1\nB,CD19,\n"),
+        ("lists.csv", 'type,genes\nT cell,"CD3E, CD2"\nB,MS4A1;CD19\n'),
+        ("sets.gmt", "T cell\tna\tCD3E\tCD2\t\n\nB\t\tMS4A1\tCD19\n"),
+        (
+            "seurat.txt",
+            "avg_log2FC\tcluster\tgene\nCD3E\t3\tT cell\tCD3E\nCD2\t2\tT cell\tCD2\nLYZ\t-2\tT cell\tLYZ\n"
+            "MS4A1\t4\tB\tMS4A1\nCD19\t1\tB\tCD19\n",
+        ),
+    ],
+)
+def test_forms_of_one_list(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert em.io.read_markers(tmp_path / name) == LISTS
+
+
+def test_a_workbook(tmp_path):
+    pd.Series(LISTS, name="gene").explode().rename_axis("type").to_excel(tmp_path / "markers.xlsx")
+    assert em.io.read_markers(tmp_path / "markers.xlsx") == LISTS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("wide.csv", "T,B,NK\nCD3E,CD19,NCR1\nCD2,MS4A1,GNLY\n", "'cell_type'"),
+        ("even.csv", "T,CD3E\nB,CD19\n", "'cell_type'"),
+        ("long.csv", "type,gene\nT,CD3E\nT,CD2\nB,CD19,MS4A1\n", "more fields"),
+        ("short.gmt", "T\tCD3E\n", "Line 1 has no genes"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(em.InputError, match=message):
+        em.io.read_markers(tmp_path / name)

@@ -1,0 +1,244 @@
+"""Fits without a reference on cohorts that vary in more than composition: with markers, and blind."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from scipy.special import expit, logit
+
+import equimix as em
+from equimix._utils.matrix import closure
+from tests.methods.free.support import pairing, rmse
+from tests.tables import as_bulk, read_case, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
+PROFILES = table(6, n_genes=3000)
+MEANS = np.array([0.5, 0.25, 0.15, 0.1])
+MARKERS = {f"type{kind}": [f"gene{gene}" for gene in range(kind, 400, 20)] for kind in range(4)}
+BOTH = pytest.mark.parametrize("n_factors", [0, 12], ids=["mixtures", "cohort"])
+
+
+def cohort(n_factors=12, n_samples=30, truth=None, profiles=PROFILES):
+    """Counts of the first four types, with hidden factors that move every gene."""
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(20 * MEANS, n_samples) if truth is None else truth
+    factors = rng.normal(0, 0.1, (len(truth), n_factors)) @ rng.normal(size=(n_factors, 3000))
+    rates = truth @ profiles.to_numpy()[:4] * np.exp(factors) * rng.lognormal(0, 0.15, factors.shape)
+    return as_bulk(rng.poisson(5 * rates), profiles.columns), truth
+
+
+def shares(bulk, *args, **options):
+    return em.tl.iecp(bulk, *args, **options, copy=True).obsm["iecp"]
+
+
+def correlations(found, truth):
+    return np.diag(np.corrcoef(np.asarray(found).T, truth.T)[: truth.shape[1], -truth.shape[1] :])
+
+
+@pytest.mark.parametrize(("n_factors", "model", "most"), [(0, "simplex", 0.02), (12, "markers", 0.07)])
+def test_markers_give_named_shares_with_bounds_profiles_and_cegs(n_factors, model, most):
+    bulk, truth = cohort(n_factors)
+    em.tl.iecp(bulk, markers=dict(reversed(MARKERS.items())), interval=0.9)
+    found, lower, upper = (bulk.obsm[f"iecp{end}"][list(MARKERS)].to_numpy() for end in ("", "_lower", "_upper"))
+    assert list(bulk.obsm["iecp"]) == list(MARKERS)[::-1]
+    assert bulk.uns["iecp"]["model"] == model
+    assert np.sqrt(np.mean((found - truth) ** 2)) < most
+    assert correlations(found, truth).min() > 0.9
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.85
+    best = em.tl.markers(bulk, n_genes=10)
+    assert [f"type{int(gene[4:]) % 20}" for gene in best["gene"]] == list(best["cell_type"])
+    assert np.mean(np.flatnonzero(bulk.var["iecp_ceg"]) % 20 >= 4) > 0.95
+
+
+@BOTH
+def test_lists_may_be_short_overlap_and_hold_wrong_or_unmeasured_genes(n_factors):
+    bulk, truth = cohort(n_factors)
+    lists = {name: genes[:3] for name, genes in MARKERS.items()}
+    lists["type1"] += ["gene0", "nonesuch"]
+    lists["type2"] += ["GENE103"]
+    em.tl.iecp(bulk, markers=lists)
+    assert correlations(bulk.obsm["iecp"], truth).mean() > (0.7 if n_factors else 0.98)
+    report = bulk.uns["iecp"]["markers"].set_index(["cell_type", "gene"])
+    assert list(report.index[~report["measured"]]) == [("type1", "nonesuch")]
+    assert not report.loc[[("type1", "gene0"), ("type2", "GENE103")], "held"].any()
+    assert report.loc["type3", "held"].all()
+
+
+@BOTH
+@pytest.mark.parametrize("genes", [[f"gene{gene}" for gene in range(4, 200, 20)], ["ALB", "APOA1"]])
+def test_an_absent_type_gets_zero_and_leaves_the_others_alone(n_factors, genes):
+    bulk = cohort(n_factors)[0]
+    with pytest.warns(em.EquimixWarning, match="share of 'absent' is zero"):
+        found = shares(bulk, markers={"absent": genes} | MARKERS, interval=0.9)
+    assert (found["absent"] == 0).all()
+    np.testing.assert_allclose(found[list(MARKERS)], shares(bulk, markers=MARKERS), atol=1e-6)
+
+
+@BOTH
+@pytest.mark.parametrize("n_types", [5, "auto"])
+def test_an_absent_known_profile_gets_zero(n_factors, n_types):
+    profiles = PROFILES.copy()
+    profiles.iloc[:4, 4::20] /= 50
+    found = shares(cohort(n_factors, profiles=profiles)[0], n_types, known_profiles=profiles.iloc[[4]])
+    assert (found["type4"] == 0).all()
+    assert found.shape[1] == 5 or (n_factors and n_types == "auto")
+
+
+@pytest.mark.parametrize("name", ["newman_blood", "retina"])
+def test_a_known_profile_from_another_platform_is_not_taken_for_absent(shared, name):
+    bulk, reference = read_case(shared, name)
+    assert shares(bulk, len(reference.cell_types), known_profiles=reference).mean().min() > 0.01
+
+
+@BOTH
+@pytest.mark.parametrize("known", ["markers", "known_profiles"])
+def test_unnamed_components_find_the_other_types(n_factors, known):
+    bulk, truth = cohort(n_factors)
+    given = {name: MARKERS[name] for name in ("type0", "type2")} if known == "markers" else PROFILES.iloc[[0, 2]]
+    found = shares(bulk, 4, **{known: given})
+    assert list(found) == ["type0", "type2", "component_1", "component_2"]
+    assert list(pairing(truth, found.to_numpy())[[0, 2]]) == [0, 1]
+    assert correlations(found.to_numpy()[:, pairing(truth, found.to_numpy())], truth).min() > 0.8
+
+
+def test_markers_from_scanpy_and_from_tables():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(list(MARKERS), 40)
+    cells = as_bulk(np.log1p(rng.poisson(PROFILES.loc[labels] / 100)), PROFILES.columns)
+    cells.obs["kind"] = pd.Categorical(labels)
+    sc.tl.rank_genes_groups(cells, "kind")
+    bulk, truth = cohort()
+    stored = shares(bulk, markers=cells.uns["rank_genes_groups"])
+    assert correlations(stored, truth).min() > 0.9
+    pd.testing.assert_frame_equal(shares(bulk, markers=sc.get.rank_genes_groups_df(cells, None)), stored)
+    pairs = pd.DataFrame([(gene, name) for name, genes in MARKERS.items() for gene in genes])
+    pd.testing.assert_frame_equal(shares(bulk, markers=pairs), shares(bulk, markers=MARKERS))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"markers": {"T": ["CD3E"], "B": ["CD19"]}}, "None of the 2 markers"),
+        ({"markers": {"T": []}}, "no marker genes"),
+        ({"markers": "liver"}, "no built-in marker list 'liver'"),
+        ({"markers": {"T": ["gene0"]}}, "at least two types"),
+        ({"markers": MARKERS, "n_types": 3}, "includes the 4 known"),
+        ({"markers": MARKERS, "method": "toast"}, "default method alone"),
+        ({"markers": MARKERS, "modality": "methylation"}, "known_profiles"),
+        ({"n_types": 4, "covariates": "gappy"}, "'gappy' has no value for '0'"),
+        ({"n_types": 4, "covariates": ["name"]}, "many values"),
+    ],
+)
+def test_refusals(options, message):
+    bulk = cohort()[0]
+    bulk.obs["gappy"], bulk.obs["name"] = [np.nan, *range(29)], bulk.obs_names
+    with pytest.raises(em.InputError, match=message):
+        em.tl.iecp(bulk, **options)
+
+
+@pytest.mark.parametrize("tissue", ["blood", "brain", "pancreas", "tumour"])
+@pytest.mark.parametrize("species", ["human", "mouse"])
+def test_a_tissues_name_takes_the_lists_of_the_samples_species(tissue, species):
+    lists = em.datasets.markers(tissue, species=species)
+    genes = [gene for own in lists.values() for gene in own]
+    assert len(set(genes)) == len(genes)
+    assert all(gene.isupper() == (species == "human") for gene in genes if len(gene) > 2)
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.full(len(lists), 3), 30)
+    owner = np.repeat(np.arange(len(lists)), [len(own) for own in lists.values()])
+    values = np.hstack([truth[:, owner], np.full((30, 300), 0.1)]) * rng.lognormal(5, 0.1, (30, len(genes) + 300))
+    found = shares(as_bulk(values, [*genes, *PROFILES.columns[:300]]), markers=tissue)
+    assert list(found) == list(lists)
+    assert np.median(correlations(found, truth)) > 0.95
+
+
+def test_the_blind_fit_finds_types_among_stronger_factors_and_says_how_far_to_trust_them():
+    bulk, truth = cohort(n_samples=40)
+    with pytest.warns(em.EquimixWarning, match="behave like markers"):
+        found = shares(bulk, 4).to_numpy()
+    found = found[:, pairing(truth, found)]
+    assert correlations(found, truth).min() > 0.85
+    assert found.std(axis=0).mean() > 0.6 * truth.std(axis=0).mean()
+    assert rmse(truth, found) < rmse(truth, np.full(truth.shape, 0.25))
+    order = np.random.default_rng(0).permutation(40)
+    np.testing.assert_allclose(shares(bulk[order, ::-1].copy(), 4), shares(bulk, 4).iloc[order], atol=0.01)
+
+
+@pytest.mark.parametrize("means", [[24, 3, 3, 2], [40, 2, 2, 1]])
+def test_a_dominant_type_keeps_its_share(means):
+    bulk, truth = cohort(0, truth=np.random.default_rng(0).dirichlet(means, 30))
+    assert shares(bulk, 4).mean().max() == pytest.approx(truth[:, 0].mean(), abs=0.05)
+
+
+def test_the_flagged_cegs_set_the_scale():
+    bulk = cohort(0, profiles=PROFILES.mul(np.where(np.arange(3000) % 20 == 1, 8, 1)))[0]
+    em.tl.iecp(bulk, 4)
+    ceg = bulk.var["iecp_ceg"].to_numpy()
+    totals = closure(bulk.X)[:, ceg].sum(axis=1)
+    assert np.log(totals / bulk.obs["iecp_scale"]).std() < np.log(totals).std() / 3
+    assert set(bulk.uns["iecp"]["history"]["n_ceg"]) == {ceg.sum()}
+
+
+@BOTH
+@pytest.mark.parametrize("extra", ["one replicate", "duplicates", "three lanes", "foreign"])
+def test_repeated_and_foreign_samples_do_not_change_the_others(n_factors, extra):
+    bulk, rng = cohort(n_factors, 14)[0], np.random.default_rng(1)
+    x = {
+        "one replicate": np.vstack([bulk.X, rng.poisson(bulk.X[:1] / 2)]),
+        "duplicates": np.vstack([bulk.X, bulk.X]),
+        "three lanes": rng.poisson(np.tile(bulk.X, (3, 1))),
+        "foreign": np.vstack([bulk.X, table(1, 3000, seed=5)]),
+    }[extra]
+    # With 14 samples, counting noise alone can change which genes are taken for markers.
+    is_recounted = n_factors and extra in ("one replicate", "three lanes")
+    result = em.tl.iecp(as_bulk(x, bulk.var_names), 4, copy=True)
+    assert rmse(shares(bulk, 4).to_numpy(), result.obsm["iecp"].to_numpy()[:14]) < (0.06 if is_recounted else 0.01)
+    assert result.uns["iecp"]["sample_groups"].max() == 13
+    assert (result.uns["iecp"]["sample_groups"][-1] < 0) == (extra == "foreign")
+
+
+def test_pure_samples_are_not_foreign():
+    bulk, truth = cohort(0, truth=np.vstack([np.eye(4), np.random.default_rng(0).dirichlet([5] * 4, 20)]))
+    assert rmse(truth, shares(bulk, 4, equilibrate=False).to_numpy()) < 0.02
+
+
+@pytest.mark.parametrize("modality", ["expression", "methylation"])
+def test_covariates_remove_a_batch_but_not_its_composition(modality):
+    rng, second = np.random.default_rng(0), np.arange(40) >= 20
+    truth = np.vstack([rng.dirichlet(concentration, 20) for concentration in ([9, 4, 4, 3], [4, 9, 4, 3])])
+    changed = np.outer(second, rng.random(3000) < 0.15)  # one way only, as markers are
+    if modality == "expression":
+        x = cohort(0, truth=truth)[0].X * np.where(changed, 4, 1)
+    else:
+        betas = expit(logit(truth @ rng.beta(0.3, 0.3, (4, 3000))) + 3 * changed)
+        x = np.clip(betas + rng.normal(0, 0.01, betas.shape), 0, 1)
+    bulk = as_bulk(x, PROFILES.columns)
+    bulk.obs["batch"] = np.where(second, "b", "a")
+    plain, adjusted = (shares(bulk, 4, modality=modality, covariates=names).to_numpy() for names in (None, ["batch"]))
+    assert rmse(truth, adjusted) < (min(0.035, rmse(truth, plain) / 2) if modality == "expression" else 0.015)
+    np.testing.assert_array_equal(bulk.X, x)
+
+
+@pytest.mark.parametrize("naming", ["symbols", "chromosome"])
+def test_sex_is_no_cell_type(naming):
+    bulk, truth = cohort(0, 16)
+    male = np.arange(16) % 2
+    names = ["Ddx3y", "Kdm5d", "Uty", "Eif2s3y", "RPS4Y1", "ZFY", "USP9Y", "Xist"]
+    sexed = np.column_stack([male] * 7 + [1 - male]) * 5000.0
+    both = ad.concat([bulk, as_bulk(sexed, names if naming == "symbols" else list("abcdefgh"))], axis=1)
+    if naming == "chromosome":
+        both.var["Chr"] = ["chr1"] * 3000 + ["chrY"] * 8
+    assert rmse(shares(bulk, 4).to_numpy(), shares(both, 4).to_numpy()) < 0.005
+    table = em.tl.choose_n_types(both)
+    assert table.loc[table["chosen"], "n_types"].item() == 4
+
+
+def test_markers_are_expressed_genes_and_weak_evidence_gives_no_name():
+    bulk = cohort(0)[0]
+    faint = np.random.default_rng(0).poisson(0.3, (30, 3000))
+    bulk = ad.concat([bulk, as_bulk(faint, [f"faint{gene}" for gene in range(3000)])], axis=1)
+    em.tl.iecp(bulk, 4)
+    assert em.tl.markers(bulk)["gene"].str.startswith("gene").all()
+    em.tl.name_types(bulk, {"one": MARKERS["type0"][:15], "other": MARKERS["type0"][5:], "B": MARKERS["type1"]})
+    assert [name for name in bulk.obsm["iecp"] if not name.startswith("component")] == ["B"]
