@@ -25,14 +25,14 @@ def mix(cells: ad.AnnData, types: list[str], rng: np.random.Generator) -> tuple[
     pools = list(cells.obs.groupby(["donor", "condition"], observed=True).indices.items())
     codes = pd.Categorical(cells.obs["cell_type"], types).codes
     usual = np.bincount(codes, minlength=len(types)) / len(codes)
-    parts, conditions = np.zeros((N_SAMPLES, len(types), cells.n_vars)), []
+    parts, labels = np.zeros((N_SAMPLES, len(types), cells.n_vars)), []
     for sample in range(N_SAMPLES):
-        (_, condition), members = pools[sample % len(pools)]
-        conditions.append(condition)
+        label, members = pools[sample % len(pools)]
+        labels.append(label)
         for code, number in enumerate(rng.multinomial(N_CELLS, rng.dirichlet(15 * usual + 0.1))):
             if len(own := members[codes[members] == code]):
                 parts[sample, code] = np.bincount(rng.choice(own, number), minlength=cells.n_obs) @ cells.X
-    obs = pd.DataFrame({"condition": conditions}, index=[f"s{sample}" for sample in range(N_SAMPLES)])
+    obs = pd.DataFrame(labels, [f"s{sample}" for sample in range(N_SAMPLES)], ["donor", "condition"])
     return ad.AnnData(parts.sum(axis=1), obs=obs, var=cells.var[[]]), parts
 
 

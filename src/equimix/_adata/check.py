@@ -51,10 +51,10 @@ def check_bulk(
     samples = Samples(_by_rows(select_matrix(adata, layer)), _LOGARITHMS.get(scale or "linear"))
     _check_values(samples, adata, modality, stated_log=samples.unlog is not None)
     if scale is None and modality == "expression":
-        probe = _probe(samples)
-        if looks_log_scaled(probe, marked=layer is None and "log1p" in adata.uns):
+        some = probe(samples)
+        if looks_log_scaled(some, marked=layer is None and "log1p" in adata.uns):
             raise InputError(
-                f"The values look log-scaled (the largest is about {probe.max():.3g}), but cell types add up on the "
+                f"The values look log-scaled (the largest is about {some.max():.3g}), but cell types add up on the "
                 f"linear scale. {_linear_layer_hint(adata, layer)}State the logarithm to undo with `scale=` "
                 f"({listing(_LOGARITHMS, most=6)}; 'p1' means that 1 was added first), or pass `scale='linear'` if "
                 "the values are not logarithms."
@@ -237,7 +237,7 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
         )
 
 
-def _probe(samples: Samples) -> Floats:
+def probe(samples: Samples) -> Floats:
     """Evenly spaced samples: enough to judge the scale."""
     n_samples = samples.shape[0]
     return samples.read(slice(0, n_samples, -(-n_samples // _PROBED_SAMPLES)))
@@ -246,7 +246,7 @@ def _probe(samples: Samples) -> Floats:
 def _linear_layer_hint(adata: AnnData, layer: str | None) -> str:
     for name in _layer_names(adata):
         if name != layer and adata.layers[name].dtype.kind in "fiu":
-            probe = _probe(Samples(adata.layers[name]))
-            if probe.min() >= 0 and not looks_log_scaled(probe):
+            some = probe(Samples(adata.layers[name]))
+            if some.min() >= 0 and not looks_log_scaled(some):
                 return f"The layer {name!r} looks linear: pass `layer={name!r}` to use it. "
     return ""

@@ -85,6 +85,31 @@ def deconvolve(**given: Any) -> None:
 
 
 @main.command(cls=Command)
+@click.argument("result", type=INPUT)
+@click.option("--by", metavar="COLUMN", required=True, help="The samples' groups, or a number.")
+@click.option("--control", metavar="GROUP", help="What the other groups are compared with.  [default: the first]")
+@options.covariates
+@click.option("--subject", metavar="COLUMN", help="Which samples are of one person or animal.")
+@click.option("--relative-to", metavar="TYPE", help="Test the shares as ratios to this type.")
+@click.option("--samples", type=INPUT, help="A sample sheet, if the result lacks those columns.")
+@click.option("--key", metavar="NAME", help="Which result, if there are several.")
+@click.option("--abundance", type=OUTPUT, help="Write the test of the shares: .csv or .tsv.  [default: print it]")
+@click.option("--expression", type=OUTPUT, help="Write the test of the genes in each type: .csv or .tsv.")
+@click.option("--abundance-plot", type=OUTPUT, help="Draw the shares by group: .png, .pdf or .svg.")
+@click.option("--expression-plot", type=OUTPUT, help="Draw volcano plots; further contrasts get numbered files.")
+def compare(**given: Any) -> None:
+    """Test what differs between groups: shares, and genes within a type.
+
+    RESULT is an h5ad from deconvolve or iecp.
+
+    \b
+    Example:
+      equimix compare result.h5ad --by condition --control healthy --covariate age --expression genes.csv
+    """
+    _load_work().compare(**given)
+
+
+@main.command(cls=Command)
 @click.argument("source", type=INPUT)
 @options.labels
 @options.counts_layer

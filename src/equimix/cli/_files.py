@@ -70,7 +70,7 @@ def write_all(
 ) -> None:
     """Write every file aside, and move them into place only once all are complete."""
     if plot is not None and draw is not None:
-        writers = {**writers, plot: partial(_save_figure, draw)}
+        writers = {**writers, plot: figure_writer(draw)}
     try:
         with ExitStack() as stack:
             for path, write in writers.items():
@@ -109,6 +109,11 @@ def bulk_writer(adata: ad.AnnData) -> Writer:
     return table_writer(table.reset_index(names="gene", allow_duplicates=True))
 
 
+def figure_writer(draw: Callable[[], Figure]) -> Writer:
+    """Draw the figure only when it is written."""
+    return partial(_save_figure, draw)
+
+
 def _save_figure(draw: Callable[[], Figure], path: Path) -> None:
     import matplotlib.pyplot as plt
 
@@ -120,7 +125,8 @@ def _save_figure(draw: Callable[[], Figure], path: Path) -> None:
 
 def show(table: pd.DataFrame) -> None:
     """Print a table for reading."""
-    click.echo(table.to_string(index=False, float_format="{:.3f}".format))
+    tiny: Any = {name: "{:.2g}".format for name in ("pvalue", "qvalue") if name in table}
+    click.echo(table.to_string(index=False, float_format="{:.3f}".format, formatters=tiny))
 
 
 def proportions_table(adata: ad.AnnData, key: str, *, other: bool = False) -> pd.DataFrame:

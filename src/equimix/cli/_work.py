@@ -25,10 +25,11 @@ from ..io._reference import open_source
 from ..methods.base import Method, find_method
 from ..reference import Reference
 from . import _files as files
+from ._compare import compare
 from ._demo import demo
 from ._files import FIGURES, H5AD, TABLES
 
-__all__ = ["benchmark", "deconvolve", "demo", "evaluate", "iecp", "reference", "simulate"]
+__all__ = ["benchmark", "compare", "deconvolve", "demo", "evaluate", "iecp", "reference", "simulate"]
 
 _TABLE_OPTIONS = ("genes_in", "decimal", "sheet")
 _AS_JSON = {"True": "true", "False": "false", "None": "null"}

@@ -1,6 +1,8 @@
 from ._accuracy import accuracy as accuracy
 from ._accuracy import agreement as agreement
 from ._benchmark import benchmark as benchmark
+from ._differences import differential_abundance as differential_abundance
+from ._differences import differential_expression as differential_expression
 from ._fit import fit as fit
 from ._fit import summary as summary
 from ._genes import markers as markers

@@ -2,6 +2,8 @@ from ._benchmark import benchmark as benchmark
 from ._cell_type_expression import cell_type_expression as cell_type_expression
 from ._choose_n_types import choose_n_types as choose_n_types
 from ._deconvolve import deconvolve as deconvolve
+from ._differential_abundance import differential_abundance as differential_abundance
+from ._differential_expression import differential_expression as differential_expression
 from ._evaluate import evaluate as evaluate
 from ._iecp import iecp as iecp
 from ._markers import markers as markers

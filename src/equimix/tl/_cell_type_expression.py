@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.check import check_bulk
-from .._adata.store import Result, read_result
-from .._utils.matrix import Samples, closure, indicator, require_memory, row_blocks
+from .._adata.store import read_result
+from .._utils.matrix import indicator, require_memory, row_blocks
 from .._utils.messages import InputError, require_choice, warn
 from .._utils.parallel import thread_map
-from .._utils.reads import are_counts
-from .._utils.types import Floats, Ints
-from ..methods.differences.expression import ExpressionModel, Mixtures
+from .._utils.types import Ints
+from ..methods.differences.expression import ExpressionModel
+from ._fitted import Fitted
 
 # The responses are learned from at most this many samples, so that time stays linear.
 _LEARNING_SAMPLES = 300
@@ -65,8 +64,6 @@ def cell_type_expression(
     (['condition', 'cell_type', 'proportion', 'too_rare'], 3)
     """
     result = read_result(adata, key)
-    if result.profiles is None:
-        raise InputError("The result has no profiles in `varm` (`anndata.concat` drops them). Deconvolve again.")
     if not 0 <= min_share < 1:
         raise InputError(f"`min_share` must be a fraction from 0 to 1, not {min_share!r}.")
     types = _positions(cell_types, pd.Index(result.cell_types), "cell type")
@@ -75,7 +72,7 @@ def cell_type_expression(
     require_memory(
         8 * len(rows) * len(types) * len(columns), "This table", "Choose `cell_types=` or `genes=`, or use `groupby=`."
     )
-    reader = _MixtureReader(adata, result)
+    reader = Fitted(adata, result)
     learning = reader.read(slice(0, adata.n_obs, -(-adata.n_obs // _LEARNING_SAMPLES)))
     model = ExpressionModel.learn(learning, reader.profiles_like(learning), columns)
 
@@ -104,39 +101,6 @@ def cell_type_expression(
     obs.index = pd.Index([f"{row}: {name}" for row in rows.index for name in names])
     unit = "beta value" if reader.is_methylation else "counts per million of the type's RNA"
     return AnnData(values.reshape(len(obs), -1), obs=obs, var=adata.var.iloc[columns].copy(), uns={"unit": unit})
-
-
-class _MixtureReader:
-    """Puts the samples and the profiles of a result on one scale."""
-
-    def __init__(self, adata: AnnData, result: Result) -> None:
-        assert result.profiles is not None
-        layer, scale, modality = (result.params.get(name) for name in ("layer", "scale", "modality"))
-        self.is_methylation = modality == "methylation"
-        self.samples: Samples = check_bulk(
-            adata, layer=layer, scale=scale or "linear", modality=modality or "expression"
-        )
-        self.profiles = result.profiles.T
-        # Profiles found without a reference are per unit of proportion, so their totals are the cell sizes.
-        totals = 1 if self.is_methylation else np.nansum(self.profiles, axis=1)
-        self.shares = closure(result.proportions * result.details.get("cell_size", totals))
-
-    def read(self, rows: slice) -> Mixtures:
-        values = self.samples.read(rows)
-        if self.is_methylation:
-            return Mixtures(values, self.shares[rows], np.zeros((len(values), 1)), floor=0.01)
-        factor = 1e6 / values.sum(axis=1, keepdims=True)
-        return Mixtures(
-            values * factor, self.shares[rows], factor * are_counts(values), floor=1e6 / values.shape[1] / 100
-        )
-
-    def profiles_like(self, mixtures: Mixtures) -> Floats:
-        """Each profile with the total that the samples have over the genes that it covers."""
-        if self.is_methylation:
-            return self.profiles
-        known = np.isfinite(self.profiles).all(axis=0)
-        totals = np.maximum(self.profiles[:, known].sum(axis=1, keepdims=True), 1e-300)
-        return self.profiles / totals * mixtures.values[:, known].sum(axis=1).mean()
 
 
 def _positions(wanted: str | Sequence[str] | None, names: pd.Index, what: str) -> Ints:

@@ -1,0 +1,65 @@
+"""The samples that a result was fitted to, on the scale of its profiles."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.stats import variation
+
+from .._adata.check import check_bulk, looks_log_scaled, probe
+from .._adata.store import Result
+from .._utils.matrix import closure
+from .._utils.messages import InputError
+from .._utils.reads import are_counts
+from .._utils.types import Floats
+from ..methods.differences.expression import Mixtures
+from ._markers import stored_profiles
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+class Fitted:
+    """Puts the samples and the profiles of a result on one scale."""
+
+    def __init__(self, adata: AnnData, result: Result) -> None:
+        layer, scale, modality = (result.params.get(name) for name in ("layer", "scale", "modality"))
+        self.is_methylation = modality == "methylation"
+        self.samples = check_bulk(adata, layer=layer, scale=scale or "linear", modality=modality or "expression")
+        self.profiles = stored_profiles(result).T
+        # Profiles found without a reference are per unit of proportion, so their totals are the cell sizes.
+        totals = 1 if self.is_methylation else np.nansum(self.profiles, axis=1)
+        self.shares = closure(result.proportions * result.details.get("cell_size", totals))
+        if not self.is_methylation:
+            self._refuse_logarithms(adata, layer, scale)
+
+    def _refuse_logarithms(self, adata: AnnData, layer: str | None, scale: str | None) -> None:
+        """``scale='linear'`` was said of the values at the fit, so it holds only while they span as the profiles do."""
+        values = probe(self.samples)
+        if not looks_log_scaled(values, marked=layer is None and scale is None and "log1p" in adata.uns):
+            return
+        known = np.isfinite(self.profiles).all(axis=0)
+        found, expected = values.mean(axis=0)[known], self.shares.mean(axis=0) @ closure(self.profiles[:, known])
+        if scale != "linear" or variation(found) < variation(expected) / 3:
+            raise InputError(
+                f"{'`X`' if layer is None else f'The layer {layer!r}'} looks log-scaled, unlike the values that the "
+                "result was fitted to. Put those back, or keep them in a layer and fit again with `layer=`."
+            )
+
+    def read(self, rows: slice) -> Mixtures:
+        values = self.samples.read(rows)
+        if self.is_methylation:
+            return Mixtures(values, self.shares[rows], np.zeros((len(values), 1)), floor=0.01)
+        factor = 1e6 / values.sum(axis=1, keepdims=True)
+        return Mixtures(
+            values * factor, self.shares[rows], factor * are_counts(values), floor=1e6 / values.shape[1] / 100
+        )
+
+    def profiles_like(self, mixtures: Mixtures) -> Floats:
+        """Each profile with the total that the samples have over the genes that it covers."""
+        if self.is_methylation:
+            return self.profiles
+        known = np.isfinite(self.profiles).all(axis=0)
+        totals = np.maximum(self.profiles[:, known].sum(axis=1, keepdims=True), 1e-300)
+        return self.profiles / totals * mixtures.values[:, known].sum(axis=1).mean()

@@ -1,0 +1,262 @@
+"""The tests between groups, against statsmodels and planted changes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import equimix as em
+from equimix._utils.matrix import closure
+from equimix.methods.differences import abundance
+from tests.tables import as_bulk, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
+PROFILES = table(4, n_genes=1500)
+TESTS = pytest.mark.parametrize("test", [em.tl.differential_abundance, em.tl.differential_expression])
+# Markers of type1, genes of all types, and genes that the reference lacks.
+OWN, COMMON, LACKING = np.arange(1, 200, 20), np.arange(10, 600, 20), np.arange(1470, 1500)
+
+
+def study(n_samples=40, *, shift=1, change=0, dose=None, subject_sd=0, seed=0):
+    """Every second sample is a case, paired with the one before; its type0 is shifted, and some genes are changed."""
+    rng, case = np.random.default_rng(seed), np.arange(n_samples) % 2
+    dose = case if dose is None else dose
+    own = np.repeat(rng.lognormal(0, subject_sd, (n_samples // 2, 1504)), 2, axis=0)
+    truth = closure(
+        rng.gamma([12, 9, 6, 4], size=(n_samples, 4)) * own[:, :4] * np.array([shift, 1.0, 1, 1]) ** dose[:, None]
+    )
+    changes = np.zeros(PROFILES.shape)
+    changes[1, OWN], changes[:, COMMON], changes[:, LACKING] = change, -change, change
+    levels = PROFILES.to_numpy() * 2.0 ** (dose[:, None, None] * changes) * rng.lognormal(0, 0.15, (n_samples, 4, 1500))
+    bulk = as_bulk(rng.poisson(5 * np.einsum("nk,nkg->ng", truth, levels) * own[:, 4:]), PROFILES.columns)
+    bulk.obs = bulk.obs.assign(
+        group=np.where(case, "case", "control"),
+        dose=dose,
+        subject=[f"p{row // 2}" for row in range(n_samples)],
+        age=rng.normal(50, 10, n_samples),
+        batch=rng.choice(["a", "b"], n_samples),
+    )
+    em.tl.deconvolve(bulk, PROFILES.iloc[:, :1470], unit="rna")
+    return bulk
+
+
+def rows_of(found, genes, cell_type):
+    return found[found["gene"].isin(PROFILES.columns[genes]) & (found["cell_type"] == cell_type)]
+
+
+@pytest.mark.parametrize(
+    ("options", "formula"),
+    [
+        ({"by": "group", "control": "control", "covariates": ["age", "batch"]}, "dose + age + batch"),
+        ({"by": "group", "control": "control", "subject": "subject"}, "dose + subject"),
+        ({"by": "age", "covariates": "batch"}, "age + batch"),
+    ],
+)
+def test_abundance_agrees_with_statsmodels(options, formula, monkeypatch):
+    monkeypatch.setattr(abundance, "_BIAS", 0)
+    bulk = study(shift=1.5)
+    shares = bulk.obsm["deconv"]
+    fits = [
+        smf.ols(f"y ~ {formula}", bulk.obs.assign(y=np.log(shares[name] + shares[name].mean()))).fit()
+        for name in shares
+    ]
+    expected = [fit.pvalues[formula.split()[0]] for fit in fits]
+    np.testing.assert_allclose(em.tl.differential_abundance(bulk, **options)["pvalue"], expected, rtol=1e-6)
+
+
+def test_a_rise_lowers_the_other_types_unless_shares_are_relative():
+    bulk = study(200, shift=2)
+    plain = em.tl.differential_abundance(bulk, "group", control="control").set_index("cell_type")
+    means = bulk.obsm["deconv"].groupby(bulk.obs["group"]).mean()
+    np.testing.assert_allclose(plain["log2_fold_change"], np.log2(means.loc["case"] / means.loc["control"]), atol=0.03)
+    assert (plain["qvalue"] < 0.05).all()
+    assert set(plain["contrast"]) == {"case vs control"}
+    relative = em.tl.differential_abundance(bulk, "group", control="control", relative_to="type2").set_index(
+        "cell_type"
+    )
+    assert list(relative.index[relative["qvalue"] < 0.05]) == ["type0"]
+    assert relative.loc["type0", "lower"] < 1 < relative.loc["type0", "upper"]
+
+
+def test_changes_are_found_placed_and_sized():
+    found = em.tl.differential_expression(study(shift=1.6, change=1), "group", control="control", covariates="batch")
+    for genes, cell_type, truth in ((OWN, "type1", 1), (COMMON, "type0", -1)):
+        rows = rows_of(found, genes, cell_type)
+        assert (rows["verdict"] == "changed").mean() > 0.85
+        assert rows["log2_fold_change"].median() == pytest.approx(truth, abs=0.15)
+        assert ((rows["lower"] < truth) & (truth < rows["upper"])).mean() > 0.8
+    n_right = sum(rows_of(found, OWN, "type1")["qvalue"] < 0.05) + sum(
+        found["gene"].isin(PROFILES.columns[COMMON]) & (found["qvalue"] < 0.05)
+    )
+    assert n_right > 0.9 * sum(found["qvalue"] < 0.05)
+    lacking = found[found["gene"].isin(PROFILES.columns[LACKING])]
+    assert (lacking["verdict"] == "changed, type unknown").mean() > 0.8
+    assert lacking["log2_fold_change"].isna().all()
+    assert found["qvalue"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize("n_samples", [10, 40])
+def test_a_change_of_shares_is_no_change_of_expression(n_samples):
+    least = [
+        em.tl.differential_expression(study(n_samples, shift=2, seed=seed), "group")["qvalue"].min()
+        for seed in range(5)
+    ]
+    assert np.sum(np.less(least, 0.05)) <= 1
+
+
+def test_pairs_gain_power_and_repeats_gain_none():
+    bulk = study(20, change=0.7, subject_sd=0.6)
+    plain, paired = (em.tl.differential_expression(bulk, "group", subject=name) for name in (None, "subject"))
+    assert sum(paired["qvalue"] < 0.05) > 40 + 3 * sum(plain["qvalue"] < 0.05)
+    bulk.obs["person"] = bulk.obs_names
+    repeated = bulk[np.repeat(np.arange(20), 3)].copy()
+    repeated.obs_names_make_unique()
+    repeated.obsm["deconv"].index = repeated.obs_names
+    for test, column in ((em.tl.differential_abundance, "pvalue"), (em.tl.differential_expression, "gene_pvalue")):
+        np.testing.assert_allclose(
+            np.sort(test(repeated, "group", subject="person")[column]), np.sort(test(bulk, "group")[column]), rtol=1e-3
+        )
+
+
+def test_three_groups_and_numbers():
+    bulk = study(60, change=0.6, dose=np.arange(60) % 3)
+    bulk.obs["stage"] = pd.Categorical.from_codes(bulk.obs["dose"], ["none", "mild", "severe"])
+    staged = rows_of(em.tl.differential_expression(bulk, "stage"), OWN, "type1").groupby("contrast", observed=True)
+    assert staged["log2_fold_change"].median().to_dict() == pytest.approx(
+        {"mild vs none": 0.6, "severe vs none": 1.2}, abs=0.15
+    )
+    bulk.obs["mg"] = 10 * bulk.obs["dose"]
+    assert rows_of(em.tl.differential_expression(bulk, "mg"), OWN, "type1")[
+        "log2_fold_change"
+    ].median() == pytest.approx(0.06, abs=0.015)
+
+
+def test_after_a_fit_without_a_reference():
+    bulk = study(60, shift=1.8, change=1)
+    em.tl.iecp(
+        bulk, markers={name: list(PROFILES.columns[600 + kind : 1000 : 20]) for kind, name in enumerate(PROFILES.index)}
+    )
+    options = {"control": "control", "key": "iecp"}
+    assert em.tl.differential_abundance(bulk, "group", **options)["qvalue"].idxmin() == 0
+    assert (
+        rows_of(em.tl.differential_expression(bulk, "group", **options), OWN, "type1")["qvalue"] < 0.05
+    ).mean() > 0.8
+
+
+def test_methylation_with_gaps():
+    rng, case = np.random.default_rng(0), np.arange(80) % 2
+    profiles = pd.DataFrame(rng.uniform(0.1, 0.6, (3, 1000)), list("abc"), [f"cg{probe}" for probe in range(1000)])
+    truth = closure(rng.gamma([5, 4, 3], size=(80, 3)) * np.where(case[:, None], [1.5, 1, 1], 1))
+    values = truth @ profiles.to_numpy() + rng.normal(0, 0.015, (80, 1000))
+    values[:, -40:] += 0.3 * (case * truth[:, 1])[:, None]
+    bulk = as_bulk(np.where(rng.random(values.shape) < 0.03, np.nan, values), profiles.columns)
+    bulk.obs["case"] = case.astype(bool)
+    em.tl.deconvolve(bulk, profiles.iloc[:, :300], modality="methylation")
+    called = em.tl.differential_expression(bulk, "case").query("qvalue < 0.05")
+    right = called[(called["cell_type"] == "b") & called["gene"].isin(profiles.columns[-40:])]
+    assert len(right) >= max(38, 0.88 * len(called))
+    assert right["beta_difference"].median() == pytest.approx(0.3, abs=0.05)
+
+
+@TESTS
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "group", "covariates": ["age", "site"]}, "'group' cannot be told from that of 'site'"),
+        ({"by": "lonely"}, "'x' has only one sample"),
+        ({"by": "group", "subject": "site"}, "only one 'site'"),
+        ({"by": "group", "covariates": "gappy"}, "'gappy' has no value for '3'"),
+        ({"by": "gappy"}, "'gappy' has no value"),
+        ({"by": "same"}, "same in all samples"),
+        ({"by": "group", "control": "Control"}, "Did you mean 'control'"),
+        (
+            {"by": "group", "covariates": ["subject", "age", "batch", "square"]},
+            "degrees of freedom after 'group', 'subject'",
+        ),
+        ({"by": "grop"}, "Did you mean 'group'"),
+    ],
+)
+def test_designs_that_cannot_be_estimated_are_refused(test, options, message):
+    bulk = study(10)
+    obs = bulk.obs
+    bulk.obs = obs.assign(
+        site=obs["group"] + " site",
+        lonely=["x", *"aaaabbbbb"],
+        gappy=obs["age"].mask(obs.index == "3"),
+        same=1,
+        square=obs["age"] ** 2,
+    )
+    with pytest.raises(em.InputError, match=message):
+        test(bulk, **options)
+
+
+@pytest.mark.parametrize("scale", [None, "linear"])
+@pytest.mark.parametrize("by_scanpy", [True, False])
+def test_values_that_were_logged_after_the_fit_are_refused(scale, by_scanpy):
+    bulk = study(10)
+    em.tl.deconvolve(bulk, PROFILES, scale=scale)
+    if by_scanpy:
+        sc.pp.normalize_total(bulk)
+        sc.pp.log1p(bulk)
+    else:
+        bulk.X = np.log2(bulk.X + 1)
+    for call in (lambda: em.tl.differential_expression(bulk, "group"), lambda: em.tl.cell_type_expression(bulk)):
+        with pytest.raises(em.InputError, match="log-scaled, unlike"):
+            call()
+
+
+@given(st.integers(0, 99), st.integers(4, 12), st.sampled_from([0.3, 3]))
+def test_any_shares_give_ordered_bounds_and_opposite_effects_when_the_control_is_swapped(
+    seed, n_samples, concentration
+):
+    bulk = as_bulk(np.ones((n_samples, 1)), ["gene"])
+    shares = np.random.default_rng(seed).dirichlet([concentration] * 3, n_samples)
+    bulk.obsm["deconv"] = pd.DataFrame(shares, bulk.obs_names, list("abc")).assign(absent=0.0)
+    bulk.obs["group"] = np.resize(["x", "y"], n_samples)
+    one, other = (em.tl.differential_abundance(bulk, "group", control=name) for name in "xy")
+    assert ((one["lower"] <= one["log2_fold_change"]) & (one["log2_fold_change"] <= one["upper"])).all()
+    assert ((one["pvalue"] <= one["qvalue"]) & (one["qvalue"] <= 1)).all()
+    np.testing.assert_allclose(one["log2_fold_change"], -other["log2_fold_change"], atol=1e-9)
+
+
+def test_beta_cells_fall_with_hba1c(shared):
+    bulk, pure = (
+        sc.read_h5ad(shared / "data" / f"{name}.h5ad") for name in ("bulk_fadista_islets", "pure_baron_pancreas")
+    )
+    profiles = pure.to_df().set_axis(pure.obs["cell_type"].astype(str))
+    em.tl.deconvolve(bulk, profiles.loc[["alpha", "beta", "delta", "gamma", "acinar", "ductal"]])
+    found = em.tl.differential_abundance(bulk[bulk.obs["hba1c"].notna()], "hba1c", covariates=["age", "gender"])
+    beta = found.set_index("cell_type").loc["beta"]
+    assert beta["upper"] < 0
+    assert beta["qvalue"] < 0.01
+
+
+def test_plots_and_the_command(tmp_path, monkeypatch):
+    from click.testing import CliRunner
+
+    from equimix.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    bulk = study(30, shift=1.5, change=1, dose=np.arange(30) % 3)
+    bulk.write_h5ad("result.h5ad")
+    pd.DataFrame({"sample": bulk.obs_names, "stage": np.resize(["none", "$mild$", "=bad"], 30)}).to_csv(
+        "sheet.csv", index=False
+    )
+    line = "compare result.h5ad --samples sheet.csv --by stage --control none --covariate age --expression genes.tsv"
+    done = CliRunner().invoke(main, [*line.split(), "--abundance-plot", "a.png", "--expression-plot", "e.png"])
+    assert "=bad vs none" in done.stdout
+    assert {path.name for path in tmp_path.glob("*.png")} == {"a.png", "e.png", "e-2.png"}
+    genes = pd.read_csv("genes.tsv", sep="\t")
+    assert set(genes["contrast"]) == {"$mild$ vs none", "'=bad vs none"}
+    figure = em.pl.differential_expression(genes, contrast="$mild$ vs none")
+    assert [ax.get_title().split()[0] for ax in figure.axes] == list(PROFILES.index)
+    assert (
+        not em.pl.differential_expression(genes.assign(verdict="no evidence"), contrast="$mild$ vs none").axes[0].texts
+    )
+    shares = em.tl.differential_abundance(bulk, "dose")
+    np.testing.assert_allclose(
+        em.pl.differential_abundance(shares).axes[0].collections[1].get_offsets()[:, 0], shares["log2_fold_change"]
+    )
