@@ -7,12 +7,14 @@ OMP_NUM_THREADS=1 python benchmarks/based_default.py cases    # CPU time against
 
 import argparse
 import logging
+import tempfile
 import warnings
 from dataclasses import replace
 from functools import partial
 
 import anndata as ad
 import based_cases as data
+import h5py
 import numpy as np
 import pandas as pd
 from common import measure, peers, show
@@ -211,9 +213,39 @@ def scaling(sizes: list[int]) -> None:
     show("Samples x 15,000 genes x 12 types", pd.DataFrame(rows).T)
 
 
+def methylation() -> None:
+    rng, n_samples, n_probes = np.random.default_rng(0), 1000, 850_000
+    means = np.where(rng.random((6, n_probes)) < 0.002, 0.9, 0.1).astype(np.float32)
+    probes, truth = [f"cg{number:08}" for number in range(n_probes)], rng.dirichlet(np.ones(6), n_samples)
+
+    def noisy(values: np.ndarray) -> np.ndarray:
+        return (values + 0.02 * rng.standard_normal(values.shape, dtype=np.float32)).clip(0, 1)
+
+    sorted_cells = pd.DataFrame(noisy(np.repeat(means, 6, axis=0)), np.repeat(list("abcdef"), 6), probes)
+    with tempfile.TemporaryDirectory() as folder:
+        ad.AnnData(obs=pd.DataFrame(index=list(map(str, range(n_samples)))), var=pd.DataFrame(index=probes)).write_h5ad(
+            path := f"{folder}/betas.h5ad"
+        )
+        with h5py.File(path, "a") as file:
+            values = file.create_dataset("X", (n_samples, n_probes), np.float32)
+            for row, shares in enumerate(truth.astype(np.float32)):
+                values[row] = noisy(shares @ means)
+        bulk, reference = ad.read_h5ad(path, backed="r"), em.pp.reference(sorted_cells)
+        costs = {
+            "reference": measure(partial(em.pp.reference, sorted_cells)),
+            "deconvolve": measure(partial(em.tl.deconvolve, bulk, reference)),
+        }
+    rows = {name: {"wall_s": cost.wall_s, "extra_gb": cost.extra_gb} for name, cost in costs.items()}
+    error = np.sqrt(np.mean((bulk.obsm["deconv"].to_numpy() - truth) ** 2))
+    show(
+        f"1,000 x 850,000 from a backed file; {len(reference.var):,} probes chosen, RMSE {error:.4f}",
+        pd.DataFrame(rows).T,
+    )
+
+
 def main() -> None:
     accuracy = (further, sparse, alone, foreign, intervals, resampled, calibration, signatures, unknown)
-    parts = {part.__name__: part for part in (*accuracy, cases, overhead)}
+    parts = {part.__name__: part for part in (*accuracy, cases, overhead, methylation)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=[*parts, "scaling"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[100, 1000, 5000, 17_500], help="samples, for scaling")

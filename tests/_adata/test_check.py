@@ -75,7 +75,7 @@ def test_methylation_takes_gaps_but_not_percentages(counts):
     counts.X[0, 0] = np.nan
     assert np.isnan(check_bulk(counts, modality="methylation").read()).sum() == 1
     counts.X = counts.X * 100
-    with pytest.raises(InputError, match="divide percentages by 100"):
+    with pytest.raises(InputError, match="percentages, pass `scale='percent'`"):
         check_bulk(counts, modality="methylation")
 
 

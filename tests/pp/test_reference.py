@@ -125,6 +125,10 @@ def test_linear_fractional_values_are_taken(cells, expected):
     cells.X = cells.X * np.float32(0.75)
     np.testing.assert_allclose(em.pp.reference(cells, **COLUMNS).sums, 0.75 * expected.sums)
     sc.pp.normalize_total(cells, target_sum=1)
+    sizes = em.pp.reference(cells, **COLUMNS).cell_size
+    np.testing.assert_allclose(sizes / sizes.sum(), expected.cell_size / expected.cell_size.sum(), rtol=0.05)
+    cells.X = cells.X.multiply(np.random.default_rng(0).uniform(0.5, 1.5, cells.shape)).tocsr()  # no counts any more
+    sc.pp.normalize_total(cells, target_sum=1)
     with pytest.warns(em.EquimixWarning, match="same total"):
         em.pp.reference(cells, **COLUMNS)
 

@@ -27,6 +27,7 @@ _PROBED_CELLS = 100
 _PROBED_VALUES = 20_000
 _NAMED_LIKE_COUNTS = re.compile("count|raw|umi", re.IGNORECASE)
 _NO_LABEL = {"", "nan", "NaN", "<NA>"}
+_NO_TYPE = {"na", "n/a", "#n/a", "nan", "<na>", "none", "null", "-"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Counts:
     var: pd.DataFrame
     place: str
 
-    def tally(self, codes: Ints, n_groups: int, keep: Ints | None = None) -> Tally:
+    def tally(self, codes: Ints, n_groups: int, keep: Ints | None = None, *, judge_sizes: bool = True) -> Tally:
         """Sum the cells of each group, copying the cells ``keep``. Faults that only a full pass shows are refused."""
         from ..reference.tally import tally
 
@@ -49,12 +50,16 @@ class Counts:
                 "while others hold counts. Were differently processed data sets joined? Give counts for all cells."
             )
         totals = found.totals[found.totals > 0]
-        if len(totals) > 10 and are_equal(totals):
-            warn(
-                f"Every cell of {self.place} has the same total, so the values are normalised and the sizes of cells "
-                "are not in them: unless you give sizes, shares of cells will equal shares of RNA. Prefer raw counts."
-            )
+        if judge_sizes and len(totals) > 10 and are_equal(totals):
+            self.warn_of_normalising()
         return found
+
+    def warn_of_normalising(self) -> None:
+        """Say that the totals hold no sizes."""
+        warn(
+            f"The cells of {self.place} have about the same total, so the values are normalised and the sizes of cells "
+            "are not in them: unless you give sizes, shares of cells will equal shares of RNA. Prefer raw counts."
+        )
 
 
 def require_cells(cells: object) -> None:
@@ -96,10 +101,15 @@ def find_counts(cells: AnnData, layer: str | None) -> Counts:
     return Counts(places[chosen](), in_memory(var).copy(), repr(chosen))
 
 
+def has_x(cells: AnnData) -> bool:
+    """Whether there is an ``X``, without fetching that of a file."""
+    return "X" in cells.file if cells.isbacked else cells.X is not None
+
+
 def _places(cells: AnnData) -> Iterator[tuple[str, Any]]:
     """Each matrix, fetched at most once and only if asked for, since that copies it if ``cells`` is a view."""
     x = cache(lambda: cells.X)
-    if cells.isbacked or x() is not None:
+    if ("X" in cells.file) if cells.isbacked else x() is not None:
         yield "X", x
     for name in cells.layers:
         if name is not None:
@@ -164,9 +174,26 @@ def as_label(value: object) -> str | None:
     return None if text in _NO_LABEL else text
 
 
+def one_spelling(names: list[str]) -> dict[str, str]:
+    """Each name's first spelling among those that differ only in case, spaces or underscores."""
+    first: dict[str, str] = {}
+    spelling = {
+        name: first.setdefault(re.sub(r"[\s_]", "", name).casefold() if len(name) > 1 else name, name) for name in names
+    }
+    if joined := [f"{name} = {other}" for name, other in spelling.items() if name != other]:
+        warn(f"Labels that differ only in case or spacing were joined: {listing(joined)}. Rename them if they differ.")
+    return spelling
+
+
 def read_types(cells: AnnData, column: str) -> pd.Categorical:
     """Each cell's type, with a warning if some have none."""
     types = read_labels(cells, column)
+    names = types.categories[np.argsort(-np.bincount(types.codes[types.codes >= 0]), kind="stable")].tolist()
+    missing = [name for name in names if name.lower() in _NO_TYPE]
+    spelling = one_spelling([name for name in names if name not in missing]) if len(names) <= 2 * MAX_TYPES else {}
+    if spelling and (missing or len(set(spelling.values())) < len(spelling)):
+        codes, labels = pd.factorize(np.array([*map(spelling.get, types.categories), None], dtype=object))
+        types = pd.Categorical.from_codes(codes[types.codes], pd.Index(labels))
     if len(types.categories) > MAX_TYPES:
         raise InputError(
             f"The column {column!r} has {len(types.categories):,} different values ({listing(types.categories, 3)}); "
@@ -174,8 +201,8 @@ def read_types(cells: AnnData, column: str) -> pd.Categorical:
         )
     if n_unlabelled := np.count_nonzero(types.codes < 0):
         warn(
-            f"{n_unlabelled:,} of {len(types):,} cells have no label in {column!r} and are left out, so whatever they "
-            "are is not represented. Give them a label to keep them."
+            f"{n_unlabelled:,} of {len(types):,} cells have no label{f' or {listing(missing)}' if missing else ''} in "
+            f"{column!r} and are left out, so whatever they are is not represented. Give them a label to keep them."
         )
     return types
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
@@ -13,7 +15,7 @@ from .._utils.messages import InputError, listing, require_choice
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts, read_size
 from .._utils.types import Bools, Floats, Matrix, Modality, Scale
-from .genes import look_like_genes
+from .genes import are_probes, look_like_genes
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -30,6 +32,7 @@ _LOGARITHMS = {
     "log10": (10.0, 0.0),
     "log10p1": (10.0, 1.0),
 }
+_OF_BETAS: dict[str, Callable[[Floats], Floats]] = {"percent": lambda x: x / 100, "mvalue": lambda x: 1 / (1 + 2**-x)}
 # A log2 of 30 is a billion reads, and hardly a library has no gene above 10^2.5 or e^2.5.
 _LEAST_LOG_MAXIMUM, LARGEST_LOG = 2.5, 30.0
 _PROBED_SAMPLES = 50
@@ -48,8 +51,11 @@ def check_bulk(
     _check_shape(adata)
     if scale is not None:
         require_choice(scale, get_args(Scale), "scale")
-    samples = Samples(_by_rows(select_matrix(adata, layer)), _LOGARITHMS.get(scale or "linear"))
-    _check_values(samples, adata, modality, stated_log=samples.unlog is not None)
+    if scale in (_OF_BETAS if modality == "expression" else _LOGARITHMS):
+        raise InputError(f"`scale={scale!r}` is not for {modality}. Beta values may be 'percent' or 'mvalue'.")
+    undo = partial(_unlog, *_LOGARITHMS[scale]) if scale in _LOGARITHMS else _OF_BETAS.get(scale or "linear")
+    samples = Samples(by_rows(select_matrix(adata, layer)), undo, are_betas=modality == "methylation")
+    _check_values(samples, adata, modality, stated_log=undo is not None)
     if scale is None and modality == "expression":
         some = probe(samples)
         if looks_log_scaled(some, marked=layer is None and "log1p" in adata.uns):
@@ -60,6 +66,18 @@ def check_bulk(
                 "the values are not logarithms."
             )
     return samples
+
+
+def _unlog(base: float, offset: float, values: Floats) -> Floats:
+    return base**values - offset
+
+
+def find_modality(var: pd.DataFrame, modality: Modality | None, scale: Scale | None = None) -> Modality:
+    """As stated; otherwise methylation for CpG probes or sites, and for the scales of beta values."""
+    if modality is not None:
+        require_choice(modality, get_args(Modality), "modality")
+        return modality
+    return "methylation" if scale in _OF_BETAS or are_probes(var.index) else "expression"
 
 
 def require_anndata(adata: object) -> None:
@@ -171,7 +189,7 @@ def _layer_names(adata: AnnData) -> list[str]:
     return [name for name in adata.layers if name is not None]
 
 
-def _by_rows(matrix: Matrix) -> Matrix:
+def by_rows(matrix: Matrix) -> Matrix:
     """Runs of rows are cheap to read from anything but compressed columns."""
     if getattr(matrix, "format", None) == "csc":
         matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else matrix.to_memory())
@@ -220,9 +238,9 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
     fix = wrong_log if stated_log else "Remove those genes, or repair the step that divided by zero or took its log."
     refuse(np.isinf(least) | np.isinf(most), np.isinf, "infinite values", fix)
     if modality == "methylation":
-        fix = (
-            "Methylation must be given as beta values: divide percentages by 100, and take 2^M / (1 + 2^M) of M values."
-        )
+        kind, name = ("M-values", "mvalue") if np.nanmin(least, initial=0) < -0.5 else ("percentages", "percent")
+        fix = f"Methylation is fitted as beta values. If these are {kind}, pass `scale={name!r}`."
+        fix = "`scale=` is wrong for these data." if stated_log else fix
         refuse((least < 0) | (most > 1), lambda values: (values < 0) | (values > 1), "values outside 0 to 1", fix)
     fix = (
         "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (`layer=`). If they "

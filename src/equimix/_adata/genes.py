@@ -16,6 +16,11 @@ from .._utils.types import Floats, Ints, Modality
 
 _ENSEMBL = re.compile(r"(ENS[A-Z]*G\d{11})(?:\.\d+)?(?:_PAR_Y)?", re.IGNORECASE)
 _GENE_LIKE = re.compile(r"ENS[A-Z]*[GT]\d{11}|cg\d{8}$|\d+_(?:[a-z]_)?at$|(?:RP[LS]\d+|ACTB|GAPDH|B2M)$", re.IGNORECASE)
+_PROBE = re.compile(
+    r"cg\d{8}(?:_[TB][CO]\d{2,3})?|ch\.\w+\.\d+[FR]\w*|(?:chr\w{1,2}[:_.]|\w{1,2}:)\d{3,}(?:[:_][+-])?", re.IGNORECASE
+)
+# EPIC v2 adds the strand, the probe's design and its replicate number to the site's name.
+_PROBE_SUFFIX = re.compile(r"_[TB][CO]\d{2,3}$", re.IGNORECASE)
 _MADE_UNIQUE = re.compile(r"(.+)-\d$")
 _LEAST_INFORMATIVE = 5
 
@@ -47,6 +52,12 @@ def look_like_genes(names: pd.Index) -> bool:
     """Whether several of the names are unmistakably those of genes or probes."""
     hits = (name for name in names[:100_000].tolist() if _GENE_LIKE.match(str(name)))
     return all(next(hits, None) for _ in range(3))
+
+
+def are_probes(names: pd.Index) -> bool:
+    """Whether most names are those of CpG probes, or of places in the genome."""
+    some = names[:: max(1, len(names) // 200)].astype(str)
+    return 2 * sum(bool(_PROBE.fullmatch(name)) for name in some) > len(some)
 
 
 def match_genes(
@@ -144,6 +155,8 @@ def _namings(var: pd.DataFrame) -> Iterator[_Naming]:
             yield _Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
             if any(_ENSEMBL.search(name) and not _ENSEMBL.fullmatch(name) for name in glimpse):
                 yield _Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,()") for name in names])
+        elif any(_PROBE_SUFFIX.search(name) for name in glimpse):
+            yield _Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
         else:
             yield _Naming(source, names)
             if all("|" in name for name in glimpse):

@@ -77,13 +77,14 @@ def evenly_spaced(size: int, most: int) -> Ints:
 class Samples:
     """A samples x genes matrix on the linear scale, never converted as a whole unless asked.
 
-    ``Samples(array)`` wraps a plain array. ``unlog`` is the base and offset of a logarithm to undo, and
-    ``gene_codes`` sums the columns that share a code (0, 1, ...).
+    ``Samples(array)`` wraps a plain array. ``undo`` turns stored values into linear ones, and ``gene_codes`` sums the
+    columns that share a code (0, 1, ...) or, if they ``are_betas``, averages those that have values.
     """
 
     matrix: Matrix
-    unlog: tuple[float, float] | None = None
+    undo: Callable[[Floats], Floats] | None = None
     gene_codes: Ints | None = None
+    are_betas: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -99,13 +100,15 @@ class Samples:
         block = as_array(self.matrix[rows])
         if genes is not None and self.gene_codes is None:
             block, genes = block.take(genes, axis=1), None
-        values = np.array(block, dtype=np.float64, order="C")
-        if self.unlog is not None:
-            base, offset = self.unlog
+        values: Floats = np.array(block, dtype=np.float64, order="C")
+        if self.undo is not None:
             with np.errstate(over="ignore"):
-                values = base**values - offset
+                values = self.undo(values)
         if self.gene_codes is not None:
             merger = self._merger if genes is None else self._merger[genes]
+            if self.are_betas:
+                with np.errstate(invalid="ignore"):
+                    return np.ascontiguousarray(np.nan_to_num(values) @ merger.T / ((values == values) @ merger.T))
             values = np.ascontiguousarray(values @ merger.T)
         return values
 

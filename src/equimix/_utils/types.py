@@ -13,4 +13,4 @@ Matrix: TypeAlias = Any
 Seed: TypeAlias = int | np.random.Generator | None
 Modality: TypeAlias = Literal["expression", "methylation"]
 Unit: TypeAlias = Literal["cells", "rna"]
-Scale: TypeAlias = Literal["linear", "log", "log1p", "log2", "log2p1", "log10", "log10p1"]
+Scale: TypeAlias = Literal["linear", "log", "log1p", "log2", "log2p1", "log10", "log10p1", "percent", "mvalue"]

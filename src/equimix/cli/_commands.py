@@ -64,12 +64,15 @@ def iecp(**given: Any) -> None:
 @click.option("--reference-layer", metavar="NAME", help="Where the cells' counts are: a layer, X or raw.")
 @options.cell_size
 @options.unit
+@click.option("--coverage", metavar="LAYER", help="For sequenced methylation, the layer of read numbers.")
 @click.option("--known-proportions", type=INPUT, help="Measured shares of some samples, which correct all: a table.")
 @options.named_values("--merge", "TYPE=LABEL", "Count a type under a coarser label of --known-proportions.")
 @click.option(
     "--other", is_flag=True, help="In a table, give shares of the whole sample, with the unexplained as other."
 )
-@click.option("--method", default="gls", help="gls, nnls, nusvr, music, music2, instaprism, blade, scaden or dissect.")
+@click.option(
+    "--method", default="gls", help="gls, nnls, rpc, nusvr, music, music2, instaprism, blade, scaden or dissect."
+)
 @options.fitting
 @click.option("--key", "key_added", default="deconv", help="The result's name in an h5ad.")
 def deconvolve(**given: Any) -> None:
@@ -110,8 +113,11 @@ def compare(**given: Any) -> None:
 
 
 @main.command(cls=Command)
-@click.argument("source", type=INPUT)
+@click.argument("sources", type=INPUT, nargs=-1, required=True)
 @options.labels
+@click.option("--study", metavar="COLUMN", help="The cells' column of studies or assays.")
+@click.option("--labels", type=INPUT, multiple=True, help="Barcodes and types: a table for each 10x folder, in order.")
+@options.named_values("--merge", "TYPE=LABEL", "Rename a type; types of one label are pooled.")
 @options.counts_layer
 @options.cell_size
 @click.option("--scale", metavar="NAME", help="For a signature: linear, or the logarithm to undo, such as log2.")
@@ -122,7 +128,8 @@ def compare(**given: Any) -> None:
 def reference(**given: Any) -> None:
     """Build a reference once, to use many times.
 
-    SOURCE is single cells (h5ad or zarr, which are streamed, or a table) or a signature table.
+    A SOURCE is single cells (h5ad or zarr, which are streamed, a 10x folder, or a table) or a table of profiles.
+    Several are joined as studies.
 
     \b
     Example:

@@ -43,7 +43,9 @@ def outputs(help_text: str, *, required: bool = True) -> Decorator:
 
 seed = click.option("--seed", "rng", type=click.IntRange(0), default=0, metavar="N", help="Seed for random numbers.")
 plot = click.option("--plot", type=OUTPUT, help="Also draw a figure: .png, .pdf or .svg.")
-modality = click.option("--modality", type=click.Choice(["expression", "methylation"]), default="expression")
+modality = click.option(
+    "--modality", type=click.Choice(["expression", "methylation"]), help="[default: by the genes' names]"
+)
 unit = click.option("--unit", type=click.Choice(["cells", "rna"]), default="cells", help="What the shares are of.")
 merge = named_values("--merge", "TYPE=LABEL", "Count an estimated type under the truth's label.")
 cell_size = named_values("--cell-size", "TYPE=SIZE", "RNA per cell of a type, in any unit.", click.FLOAT)
@@ -66,7 +68,9 @@ fitting = together(
     click.option("--interval", type=float, help="Add bounds of this coverage, such as 0.9."),
     modality,
     click.option("--layer", metavar="NAME", help="The layer of an h5ad that holds the bulk's values."),
-    click.option("--scale", metavar="NAME", help="linear, or the logarithm to undo, such as log2 or log2p1."),
+    click.option(
+        "--scale", metavar="NAME", help="linear, or the logarithm to undo, such as log2 or log2p1; percent or mvalue."
+    ),
     click.option("--samples", type=INPUT, help="A sample sheet."),
     table,
     click.option("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),

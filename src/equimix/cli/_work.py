@@ -138,13 +138,39 @@ def _unfinished(path: Path, options: dict[str, Any]) -> Iterator[ad.AnnData | pd
         yield source
 
 
-def reference(*, source: Path, outputs: Sequence[Path], plot: Path | None, **options: Any) -> None:
-    """Run :func:`equimix.pp.reference`."""
-    files.check_outputs([*((path, H5AD) for path in outputs), (plot, FIGURES)], [source])
-    with _unfinished(source, options) as cells:
-        built = pp.reference(cells, **_given(options))
+def reference(
+    *,
+    sources: Sequence[Path],
+    labels: Sequence[Path],
+    merge: dict[str, str],
+    outputs: Sequence[Path],
+    plot: Path | None,
+    **options: Any,
+) -> None:
+    """Run :func:`equimix.pp.reference` on each source, and join them."""
+    files.check_outputs([*((path, H5AD) for path in outputs), (plot, FIGURES)], [*sources, *labels])
+    unlabelled = [path for path in sources if len(sources) == 1 or not is_anndata(path) and path.is_dir()]
+    if len(labels) > len(unlabelled):
+        raise InputError(f"There are {len(labels)} tables of --labels for {len(unlabelled)} 10x folders.")
+    tables, reading, parts = dict(zip(unlabelled, labels, strict=False)), _take(options, *_TABLE_OPTIONS), {}
+    for path in sources:
+        name = path.stem if [other.stem for other in sources].count(path.stem) == 1 else str(path)
+        with open_source(path, labels=tables.get(path), **reading) as source:
+            own = _given(options) if len(sources) == 1 else _for_source(source, _given(options))
+            if isinstance(source, Reference) and own.keys() - {"rng"}:
+                raise InputError(f"{path} is a finished reference. Give the cells or the table that it came from.")
+            parts[name] = source if isinstance(source, Reference) else pp.reference(source, **own)
+    built = Reference.concat(parts, labels=merge) if len(parts) > 1 else parts[name].merge_types(merge)
     files.write_all(dict.fromkeys(outputs, built.write), plot, lambda: pl.reference(built))
     click.echo(repr(built))
+
+
+def _for_source(source: Reference | ad.AnnData | pd.DataFrame, options: dict[str, Any]) -> dict[str, Any]:
+    """Among several sources, the columns and layer are for the cells and the scale for the tables."""
+    if isinstance(source, Reference):
+        return {}
+    own = ("scale", "cell_size") if isinstance(source, pd.DataFrame) else options.keys() - {"scale"}
+    return {name: options[name] for name in own if name in options}
 
 
 def simulate(*, source: Path, outputs: Sequence[Path], truth: Path | None, by: Sequence[str], **options: Any) -> None:

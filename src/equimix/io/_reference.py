@@ -14,14 +14,17 @@ import pandas as pd
 from scipy import sparse
 
 from .. import pp
+from .._adata.genes import are_probes
 from .._utils.messages import InputError, listing, warn
+from .._utils.types import Scale
 from ..reference import Reference, is_saved_reference, read_saved_reference
 from ._anndata import is_anndata, open_cells, read_anndata
 from ._bulk import check_options, combine_genes, oriented
 from ._formats import read_any
 from ._names import Axis
 from ._numbers import Decimal
-from ._sheet import typed
+from ._sheet import SampleSheet, typed
+from ._tenx import read_10x
 from ._text import PathLike, Text, existing, reading
 
 
@@ -32,7 +35,10 @@ def read_reference(
     donor: str | None = None,
     condition: str | None = None,
     cell_size: Mapping[str, float] | pd.Series | None = None,
+    study: str | None = None,
+    labels: PathLike | None = None,
     layer: str | None = None,
+    scale: Scale | None = None,
     genes_in: Literal["rows", "columns"] | None = None,
     decimal: Literal[".", ","] | None = None,
     sheet: str | None = None,
@@ -45,9 +51,11 @@ def read_reference(
     Parameters
     ----------
     path
-        The file.
-    cell_type, donor, condition, cell_size, layer
+        The file, or a folder from Cell Ranger.
+    cell_type, donor, condition, cell_size, study, layer, scale
         Passed to :func:`equimix.pp.reference`.
+    labels
+        A table with a column of the cells' barcodes, and their types and donors. A 10x folder needs one.
     genes_in, decimal, sheet
         How to read a table, as in :func:`read_bulk`.
 
@@ -66,8 +74,9 @@ def read_reference(
     """
     check_options(genes_in, decimal)
     given = {"cell_type": cell_type, "donor": donor, "condition": condition, "cell_size": cell_size, "layer": layer}
+    given |= {"study": study, "scale": scale}
     options = {name: value for name, value in given.items() if value is not None}
-    with open_source(existing(path), genes_in=genes_in, decimal=decimal, sheet=sheet) as source:
+    with open_source(existing(path), genes_in=genes_in, decimal=decimal, sheet=sheet, labels=labels) as source:
         if not isinstance(source, Reference):
             return pp.reference(source, **options)  # type: ignore[arg-type]
     if options:
@@ -77,16 +86,38 @@ def read_reference(
 
 @contextmanager
 def open_source(
-    path: Path, *, genes_in: Axis | None = None, decimal: Decimal | None = None, sheet: str | None = None
+    path: Path,
+    *,
+    genes_in: Axis | None = None,
+    decimal: Decimal | None = None,
+    sheet: str | None = None,
+    labels: PathLike | None = None,
 ) -> Iterator[Reference | ad.AnnData | pd.DataFrame]:
     """What the file holds: a finished reference, single cells, or a types x genes table."""
-    if not is_anndata(path):
-        with reading(path):
-            source = _read_table(path, genes_in, decimal, sheet)
-        yield source
+    if is_anndata(path):
+        with open_cells(path) as cells:
+            yield read_saved_reference(read_anndata(path)) if is_saved_reference(cells) else _labelled(cells, labels)
         return
-    with open_cells(path) as cells:
-        yield read_saved_reference(read_anndata(path)) if is_saved_reference(cells) else cells
+    with reading(path):
+        source = read_10x(path) if path.is_dir() else _read_table(path, genes_in, decimal, sheet)
+    if path.is_dir() and labels is None:
+        raise InputError(f"{path} holds no cell types. Give a table of barcodes and types with `labels=`.")
+    yield _labelled(source, labels)
+
+
+def _labelled(source: ad.AnnData | pd.DataFrame, labels: PathLike | None) -> ad.AnnData | pd.DataFrame:
+    if labels is None:
+        return source
+    if isinstance(source, pd.DataFrame):  # a column for each cell, headed by its barcode
+        source = ad.AnnData(sparse.csr_matrix(source.to_numpy()), obs=source[[]], var=source.T[[]])
+    with reading(file := existing(labels)):
+        sheet, barcodes = SampleSheet(Text.of(file)), source.obs_names
+        # Seurat and scanpy often drop Cell Ranger's "-1".
+        bare = barcodes.str.removesuffix("-1")
+        table = sheet.describe(bare if sheet.n_known(list(bare)) > sheet.n_known(list(barcodes)) else barcodes)
+    for name, column in table.items():
+        source.obs[name] = column.array
+    return source
 
 
 def _read_table(
@@ -95,7 +126,7 @@ def _read_table(
     table = read_any(Text.of(path, sheet), decimal=decimal, as_sparse=True)
     table = combine_genes(oriented(table, genes_in), path)
     labels, values = _without_numbering(table.columns.index.tolist()), sparse.csr_matrix(table.values.T)
-    if len(set(labels)) == len(labels):
+    if len(set(labels)) == len(labels) or are_probes(table.rows.index):
         return pd.DataFrame(values.toarray(), index=labels, columns=table.rows.index)
     if 2 * len(set(labels)) > len(labels):
         repeated = [name for name, count in Counter(labels).items() if count > 1]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from .._adata.cells import (
+    Counts,
     find_counts,
     group_cells,
+    has_x,
     in_memory,
     read_column,
     read_origin,
@@ -18,17 +21,20 @@ from .._adata.cells import (
     require_cells,
     type_colors,
 )
-from .._adata.check import MAX_TYPES, check_bulk
-from .._utils.matrix import indicator
-from .._utils.messages import InputError, listing, require_count, warn
+from .._adata.check import find_modality, select_matrix
+from .._utils.matrix import as_array, indicator
+from .._utils.messages import InputError, listing, logger, require_count, warn
 from .._utils.types import Floats, Ints, Scale, Seed
 from ..reference import UNKNOWN, Reference
+from ..reference.platforms import join
+from ._sizes import are_empty, are_libraries, without_depth, without_normalising
+from ._table import Sizes, from_table, positive, sizes_by_type
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-Sizes: TypeAlias = str | Mapping[str, float] | pd.Series | Sequence[float] | Floats
 _FEW_CELLS = 10
+_SORTED = "sorted libraries"
 
 
 def reference(
@@ -37,6 +43,7 @@ def reference(
     cell_type: str | None = None,
     donor: str | None = None,
     condition: str | None = None,
+    study: str | None = None,
     cell_size: Sizes | None = None,
     layer: str | None = None,
     scale: Scale | None = None,
@@ -51,18 +58,21 @@ def reference(
     ----------
     source
         Single cells, or a cell types x genes table of expression or beta values. Rows of a table that share a name
-        are averaged. An AnnData with one row for each type counts as a table.
+        are averaged. An AnnData with one row for each type, or of CpG probes, counts as a table.
     cell_type
         The ``obs`` column of cell types; by default ``"cell_type"``. Cells without a label are left out.
     donor, condition
         ``obs`` columns. With donors, methods learn which genes vary between people.
+    study
+        An ``obs`` column of studies or assays, which are put on one scale as by :meth:`equimix.Reference.concat`.
     cell_size
         RNA per cell, in any unit: by type, or the name of an ``obs`` column to average. By default it is the mean
         total count of a type's cells. A table has none unless it is given, and then yields only shares of RNA.
     layer
         Where the counts are: a layer, ``"X"`` or ``"raw"``. By default all are searched for whole numbers.
     scale
-        For a table, the logarithm to undo, or ``"linear"`` to vouch for values that look like logarithms.
+        For a table, the logarithm to undo, or ``"linear"`` to vouch for values that look like logarithms. Methylation
+        may be ``"percent"`` or ``"mvalue"``.
     max_cells
         About how many single cells to keep for the methods that need them, shared evenly among types and then donors.
         The sums always use every cell.
@@ -84,43 +94,108 @@ def reference(
     True
     """
     if isinstance(source, pd.DataFrame):
-        _refuse_unused(cell_type=cell_type, donor=donor, condition=condition, layer=layer)
-        return _from_table(source, pd.DataFrame(index=source.columns.astype(str)), cell_size, scale)
+        _refuse_unused(cell_type=cell_type, donor=donor, condition=condition, study=study, layer=layer)
+        return from_table(source, pd.DataFrame(index=source.columns.astype(str)), cell_size, scale)
     require_cells(source)
     require_count(max_cells, "max_cells")
     cell_type = "cell_type" if cell_type is None else cell_type
     types = read_types(source, cell_type)
-    if len(types.categories) == source.n_obs:
+    if len(types.categories) == source.n_obs or find_modality(in_memory(source.var), None, scale) == "methylation":
         sizes = read_column(source, cell_size).set_axis(list(types)) if isinstance(cell_size, str) else cell_size
-        table = source.to_memory().to_df(layer).set_axis(list(types))
-        return _from_table(table, in_memory(source.var).copy(), sizes, scale)
+        values = as_array(
+            (
+                select_matrix(source, layer)
+                if has_x(source) and layer not in ("X", "raw")
+                else find_counts(source, layer).matrix
+            )[:]
+        )
+        return from_table(
+            pd.DataFrame(values, list(types), source.var_names), in_memory(source.var).copy(), sizes, scale
+        )
     if scale is not None:
         raise InputError("`scale` is for a table of profiles. Single cells must be counts; say where with `layer=`.")
 
-    origin = {"donor": read_origin(source, donor, UNKNOWN), "condition": read_origin(source, condition, UNKNOWN)}
-    codes, groups = group_cells({"cell_type": types, **origin})
-    type_codes = groups["cell_type"].cat.codes.to_numpy(np.intp)
-    members = indicator(codes, len(groups))
-    n_cells = np.diff(members.indptr).astype(np.int64)
-    given = {}
-    if isinstance(cell_size, str):
-        given["cell_size"] = members @ _positive(read_column(source, cell_size), codes >= 0) / n_cells
-    elif cell_size is not None:
-        given["cell_size"] = _sizes_by_type(cell_size, types.categories, ordered=False)[type_codes]
-
-    counts = find_counts(source, layer)
-    keep = _choose_cells(codes, _quotas(n_cells, type_codes, max_cells), np.random.default_rng(rng))
-    found = counts.tally(codes, len(groups), keep)
-    if (empty := np.bincount(type_codes, members @ found.totals) == 0).any():
-        raise InputError(
-            f"The cells of {listing(types.categories[empty])} have no counts in {counts.place}. Remove them, or keep "
-            "genes that they express."
+    labels = {"cell_type": types} | {
+        name: read_origin(source, column, UNKNOWN) for name, column in (("donor", donor), ("condition", condition))
+    }
+    studies, counts = read_origin(source, study, UNKNOWN), find_counts(source, layer)
+    sizes = read_column(source, cell_size) if isinstance(cell_size, str) else cell_size
+    summarise = partial(_summarise, counts, labels, sizes, isinstance(cell_size, str), max_cells, rng)
+    built, totals = summarise(studies)
+    if (giants := are_libraries(totals)).any():
+        warn(
+            f"{giants.sum():,} rows have over 50 times the median cell's counts, so they were taken for libraries "
+            f"of sorted "
+            "bulk, whose depth is no cell size."
         )
-    groups = groups.assign(n_cells=n_cells, n_detected=(members @ found.detected).astype(np.int64), **given)
-    colors = {name: color for name, color in type_colors(source, cell_type).items() if name in types.categories}
-    built = Reference(found.sums, groups, counts.var, found.kept, codes[keep], colors)
+        studies = studies.add_categories(_SORTED)
+        studies[giants] = _SORTED
+        built = summarise(studies)[0]
+    built = replace(
+        built,
+        colors={name: color for name, color in type_colors(source, cell_type).items() if name in types.categories},
+    )
+    built = _one_study(built)
     _tell_limits(built)
     return built
+
+
+def _summarise(
+    counts: Counts,
+    labels: dict[str, pd.Categorical],
+    cell_size: Any,
+    is_by_cell: bool,
+    max_cells: int,
+    rng: Seed,
+    studies: pd.Categorical,
+) -> tuple[Reference, Floats]:
+    """One pass over the cells: a reference whose groups have a ``study``, and each cell's total."""
+    codes, groups = group_cells({**labels, "study": studies})
+    type_codes, names = groups["cell_type"].cat.codes.to_numpy(np.intp), labels["cell_type"].categories
+    members = indicator(codes, len(groups))
+    n_cells = np.diff(members.indptr).astype(np.int64)
+    if is_by_cell:
+        groups["cell_size"] = members @ positive(cell_size, codes >= 0) / n_cells
+    elif cell_size is not None:
+        groups["cell_size"] = sizes_by_type(cell_size, names, ordered=False)[type_codes]
+
+    keep = _choose_cells(codes, _quotas(n_cells, type_codes, max_cells), np.random.default_rng(rng))
+    found = counts.tally(codes, len(groups), keep, judge_sizes=False)
+    if (empty := np.bincount(type_codes, members @ found.totals) == 0).any():
+        raise InputError(
+            f"The cells of {listing(names[empty])} have no counts in {counts.place}. Remove them, or keep genes that "
+            "they express."
+        )
+    is_empty = are_empty(found.totals, labels["cell_type"].codes)
+    groups.insert(3, "n_cells", n_cells - (members @ is_empty).astype(np.int64))
+    groups.insert(4, "n_detected", (members @ found.detected).astype(np.int64))
+    built = Reference(found.sums, groups, counts.var, found.kept, codes[keep])
+    if is_empty.any():
+        logger.warning("%d barcodes have next to no counts, and do not count as cells.", is_empty.sum())
+        # A group keeps an empty cell rather than none.
+        has_cell = np.bincount(codes[keep], ~is_empty[keep], len(groups)) > 0
+        kept = np.flatnonzero(~is_empty[keep] | ~has_cell[codes[keep]])
+        built = replace(built, cells=found.kept[kept], cell_groups=codes[keep][kept])._take(
+            np.flatnonzero(groups["n_cells"])
+        )
+    return without_normalising(built, counts, found.totals[(codes >= 0) & ~is_empty]), found.totals
+
+
+def _one_study(built: Reference) -> Reference:
+    """Join the studies, under donor names of their own where they repeat."""
+    studies, is_shared = {}, built.groups.groupby("donor", observed=True)["study"].nunique().max() > 1
+    for name, rows in built.groups.groupby("study", observed=True).indices.items():
+        one = built if len(rows) == len(built.sums) else built._take(rows)
+        groups = one.groups.drop(columns="study")
+        if is_shared:
+            groups["donor"] = groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
+        one = replace(one, groups=groups)
+        if name == _SORTED:
+            sizes = one.cell_size if one.cell_size_given else None
+            studies[_SORTED] = from_table(one.profiles, one.var, sizes, "linear")
+        else:
+            studies[str(name)] = without_depth(one)
+    return join(studies) if len(studies) > 1 else next(iter(studies.values()))
 
 
 def _refuse_unused(**columns: str | None) -> None:
@@ -129,64 +204,6 @@ def _refuse_unused(**columns: str | None) -> None:
             f"{listing(given)} can be used only with single cells in an AnnData. A table has a row for each cell "
             "type, named by its index, and a column for each gene."
         )
-
-
-def _from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None, scale: Scale | None) -> Reference:
-    from anndata import AnnData
-
-    if table.index.hasnans:
-        raise InputError("Some rows of the table of profiles have no name. Name their cell type, or remove them.")
-    codes, names = pd.factorize(table.index.astype(str))
-    if len(names) > MAX_TYPES:
-        raise InputError(
-            f"The table has {len(names):,} rows ({listing(names, 3)}), and the limit is {MAX_TYPES} cell types. If "
-            "the rows are genes, pass `table.T`."
-        )
-    table = table.infer_objects()  # transposing a table that had a text column leaves numbers as objects
-    if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in "iufb"]:
-        raise InputError(f"The columns {listing(text)} are not numbers. Put the types' names in the table's index.")
-    values = table.to_numpy(np.float64, na_value=np.nan)
-    # Duplicates are legitimate here, and AnnData would warn of them.
-    rows, genes = (pd.DataFrame(index=_made_unique(labels)) for labels in (table.index, table.columns))
-    try:
-        values = check_bulk(AnnData(values, obs=rows, var=genes), scale=scale).read()
-    except InputError as error:
-        raise InputError(f"In the table of profiles, where each row counts as a sample: {error}") from None
-    n_rows = np.bincount(codes)
-    if n_rows.max() > 1:
-        warn(f"The table has several rows for {listing(names[n_rows > 1])}; each type's rows are averaged.")
-    averaged = indicator(codes, len(names)) @ values / n_rows[:, None]
-    unknown = pd.Categorical([UNKNOWN] * len(names))
-    groups = pd.DataFrame({"cell_type": pd.Categorical(names, names), "donor": unknown, "condition": unknown})
-    groups = groups.assign(n_cells=1, n_detected=np.count_nonzero(averaged, axis=1))
-    if cell_size is not None:
-        groups["cell_size"] = _sizes_by_type(cell_size, names, ordered=True)
-    return Reference(averaged, groups, var)
-
-
-def _made_unique(labels: pd.Index) -> pd.Index:
-    names = labels.astype(str).rename(None)
-    return names if names.is_unique else pd.Index([f"{name} ({place + 1})" for place, name in enumerate(names)])
-
-
-def _sizes_by_type(sizes: Sizes, names: pd.Index, *, ordered: bool) -> Floats:
-    """One size for each type. A bare list is taken only where the user can see the types' order."""
-    if not isinstance(sizes, Mapping | pd.Series):
-        if not ordered or np.shape(sizes) != names.shape:
-            raise InputError(f"`cell_size` must map each cell type ({listing(names)}) to its RNA per cell.")
-        sizes = pd.Series(np.asarray(sizes), index=names)
-    by_name = pd.Series(sizes).rename(index=str)
-    if missing := [name for name in names if name not in by_name.index]:
-        raise InputError(f"`cell_size` has no value for {listing(missing)}; it names {listing(by_name.index, 20)}.")
-    checked = pd.Series(_positive(by_name, by_name.index.isin(names)), index=by_name.index)
-    return checked.groupby(level=0).mean()[names].to_numpy()
-
-
-def _positive(sizes: pd.Series, used: np.ndarray) -> Floats:
-    values = pd.to_numeric(sizes, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if (bad := used & ~((values > 0) & np.isfinite(values))).any():
-        raise InputError(f"`cell_size` must be a positive number, and is not for {listing(sizes.index[bad])}.")
-    return values
 
 
 def _quotas(n_cells: Ints, type_codes: Ints, max_cells: int) -> Ints:

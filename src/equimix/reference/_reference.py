@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 #: The donor or condition of cells for which none was given.
 UNKNOWN = "unknown"
+#: The column of ``var`` behind ``Reference.replicate_variance``.
+REPLICATE_VARIANCE = "replicate_variance"
 # A gene is common if the median type has this part of its top level. Signatures have under 5% such genes, whole
 # profiles 40% or more.
 _MARKER_FOLD, _FEW_COMMON = 0.2, 0.15
@@ -45,7 +48,8 @@ class Reference:
     #: Groups x genes: summed counts as float64, or a table's values.
     sums: Floats
     #: A row for each group: categorical ``cell_type``, ``donor`` and ``condition``, ``n_cells``, ``n_detected`` (genes
-    #: detected, summed over cells) and, if the user gave sizes, ``cell_size``.
+    #: detected, summed over cells) and, if the user gave sizes, ``cell_size``. Where sizes had to be guessed,
+    #: ``size_variance``.
     groups: pd.DataFrame
     #: The genes and their annotations.
     var: pd.DataFrame
@@ -107,6 +111,54 @@ class Reference:
         if self.cell_size_given:
             return np.bincount(self.type_codes, self.groups["cell_size"] * self.groups["n_cells"]) / self.n_cells
         return None if self.cells is None else self.type_sums.sum(axis=1) / self.n_cells
+
+    @property
+    def size_variance(self) -> Floats:
+        """For each type, the variance of its log ``cell_size`` that comes from guessing it across studies."""
+        doubts = self.groups.get("size_variance", 0) * self.groups["n_cells"]
+        return np.bincount(self.type_codes, doubts) / self.n_cells
+
+    @property
+    def replicate_variance(self) -> Floats:
+        """For each methylation probe, its variance between sorted samples of one type; 0 without replicates."""
+        return np.asarray(self.var.get(REPLICATE_VARIANCE, np.zeros(len(self.var))), dtype=np.float64)
+
+    @staticmethod
+    def concat(
+        references: Mapping[str, Reference | AnnData | pd.DataFrame] | Sequence[Reference | AnnData | pd.DataFrame],
+        *,
+        labels: Mapping[str, Any] | None = None,
+    ) -> Reference:
+        """Join references from several studies, of single cells, sorted bulk or tables, on the genes that all have.
+
+        Each study's depth and gene-wise platform factors are learned from the types that it shares with others. Where
+        it shares none, its types' sizes are guessed from the consistently expressed genes, with a warning, and
+        intervals are wider.
+
+        Parameters
+        ----------
+        references
+            By the name of their study, or as a list. Cells and tables go through :func:`equimix.pp.reference` as
+            they are.
+        labels
+            Types to rename or pool first, as for :meth:`merge_types`. It may also hold such a mapping under a study's
+            name. Labels that differ only in case or spacing are joined anyway.
+
+        Returns
+        -------
+        A new reference. Donors are named ``"study: donor"``.
+
+        Examples
+        --------
+        >>> import equimix as em
+        >>> whole = em.pp.reference(em.datasets.cohort(), donor="donor")
+        >>> atlas, sorted_bulk = whole.subset(hide="type_5"), 100 * whole.profiles.loc[["type_4", "type_5"]]
+        >>> em.Reference.concat({"atlas": atlas, "sorted": sorted_bulk}, labels={"type_5": "rare"}).cell_types
+        ['type_1', 'type_2', 'type_3', 'type_4', 'rare']
+        """
+        # Reading cells and matching names is the work of `pp`, which builds on this class.
+        joined: Reference = import_module("equimix.pp._concat").concat(references, labels)
+        return joined
 
     @cached_property
     def is_signature(self) -> bool:
@@ -191,12 +243,11 @@ class Reference:
         new_names = renaming(mapping, self.cell_types)
         codes, names = pd.factorize(np.array([new_names[name] for name in self.cell_types], dtype=object))
         groups = self.groups.assign(cell_type=pd.Categorical.from_codes(codes[self.type_codes], pd.Index(names)))
-        if self.cell_size_given:
-            groups["cell_size"] = groups["cell_size"] * groups["n_cells"]
+        averaged = groups.columns.intersection(["cell_size", "size_variance"])
+        groups[averaged] = groups[averaged].mul(groups["n_cells"], axis=0)
         pools = groups.groupby(LABELS, observed=True)
         pool_of_group, groups = pools.ngroup().to_numpy(), pools.sum().reset_index()
-        if self.cell_size_given:
-            groups["cell_size"] /= groups["n_cells"]
+        groups[averaged] = groups[averaged].div(groups["n_cells"], axis=0)
         sums = indicator(pool_of_group, len(groups)) @ self.sums
         if self.cells is None:
             sums /= groups["n_cells"].to_numpy()[:, None]
@@ -234,15 +285,26 @@ class Reference:
         cell_groups = np.repeat(np.arange(len(rows)), np.diff(members.indptr))
         return replace(part, cells=self.cells[members.indices], cell_groups=cell_groups)
 
-    def _sum_genes(self, codes: Ints) -> Reference:
+    def _sum_genes(self, codes: Ints, *, average: bool = False) -> Reference:
         """Sum the genes that share a code (0, 1, ...), under the first one's name. Negative codes are left out."""
         merger = indicator(codes, int(codes.max()) + 1)
         return replace(
             self,
-            sums=np.ascontiguousarray(self.sums @ merger.T),
+            sums=np.ascontiguousarray(self.sums @ merger.T / (merger.sum(axis=1) if average else 1)),
             var=self.var.iloc[merger.indices[merger.indptr[:-1]]],
             cells=None if self.cells is None else sparse.csr_array(self.cells @ merger.T.astype(np.float32)),
         )
+
+    def _scaled(self, by_group: Floats | None = None, by_gene: Floats | None = None) -> Reference:
+        """With the counts, and the kept cells, multiplied by these factors."""
+        by_group = np.ones(len(self.sums)) if by_group is None else by_group
+        by_gene, cells = np.ones(len(self.var)) if by_gene is None else by_gene, self.cells
+        if cells is not None:
+            factors = np.repeat(by_group[self.cell_groups], np.diff(cells.indptr)) * by_gene[cells.indices]
+            cells = sparse.csr_array(
+                ((cells.data * factors).astype(np.float32), cells.indices, cells.indptr), cells.shape
+            )
+        return replace(self, sums=self.sums * by_group[:, None] * by_gene, cells=cells)
 
     def _resample(self, rng: np.random.Generator) -> Reference:
         """A bootstrap draw with every type in it: of donors if there are several, else of cells. A table has none."""

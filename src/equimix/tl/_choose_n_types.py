@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._adata.check import check_mask
+from .._adata.check import check_mask, find_modality, require_anndata
 from .._adata.design import column_names
 from .._utils.messages import InputError, require_count
 from .._utils.parallel import serial_blas
@@ -27,7 +27,7 @@ def choose_n_types(
     candidates: Iterable[int] | None = None,
     *,
     method: Any = "minvol",
-    modality: Modality = "expression",
+    modality: Modality | None = None,
     covariates: str | Iterable[str] | None = None,
     layer: str | None = None,
     scale: Scale | None = None,
@@ -50,7 +50,7 @@ def choose_n_types(
     method
         A reference-free method whose own criteria are added, such as ``"cam3"`` (MDL). This fits it for each candidate.
     modality
-        ``"methylation"`` takes beta values.
+        ``"methylation"`` takes beta values. It is the default for CpG probes.
     covariates
         Columns of ``obs`` whose effects are removed first, as in :func:`iecp`.
     layer
@@ -83,6 +83,8 @@ def choose_n_types(
     3
     """
     engine = as_free_method(method)
+    require_anndata(adata)
+    modality = find_modality(adata.var, modality, scale)
     engine.require_modality(modality)
     counts = None if candidates is None else _check_candidates(candidates)
     problem = Normalized.read(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pandas as pd
 
-from .._adata.check import check_interval
+from .._adata.check import check_interval, find_modality
 from .._adata.measured import read_measured
 from .._adata.store import Result, check_target, write_result
 from .._utils.messages import listing, require_choice, warn
@@ -35,7 +35,8 @@ def deconvolve(
     *,
     method: str | BasedMethod | Callable[[pd.DataFrame, pd.DataFrame], Any] = "gls",
     unit: Unit = "cells",
-    modality: Modality = "expression",
+    modality: Modality | None = None,
+    coverage: str | None = None,
     interval: float | None = None,
     known_proportions: str | pd.DataFrame | None = None,
     merge: Mapping[str, str | Iterable[str]] | None = None,
@@ -59,14 +60,17 @@ def deconvolve(
     reference
         A :class:`~equimix.Reference`, or the single cells or cell types x genes table to build one from.
     method
-        ``"gls"``, ``"nnls"``, ``"nusvr"``, ``"music"``, ``"music2"``, ``"instaprism"``, ``"blade"``, ``"scaden"`` or
-        ``"dissect"``; a configured method from :mod:`equimix.methods`; or a function ``f(bulk, profiles)``. That gets
-        two DataFrames over the shared genes, samples and types in rows, each expression profile summing to 1, and
-        returns samples x types shares of RNA.
+        ``"gls"``, ``"nnls"``, ``"rpc"``, ``"nusvr"``, ``"music"``, ``"music2"``, ``"instaprism"``, ``"blade"``,
+        ``"scaden"`` or ``"dissect"``; a configured method from :mod:`equimix.methods`; or a function
+        ``f(bulk, profiles)``. That gets two DataFrames over the shared genes, samples and types in rows, each
+        expression profile summing to 1, and returns samples x types shares of RNA.
     unit
         Shares of ``"cells"`` or of ``"rna"``. A table of profiles without ``cell_size`` can give only the second.
     modality
-        ``"methylation"`` takes beta values, which may have gaps, and a table of profiles.
+        ``"methylation"`` takes beta values, which may have gaps, and a table of profiles. It is the default for CpG
+        probes, and ``"expression"`` otherwise.
+    coverage
+        For sequenced methylation, the layer with each value's number of reads. The default method weighs by it.
     interval
         The coverage of bounds on each proportion, such as 0.9. All methods but ``"gls"`` are refitted 20 times for it.
     known_proportions
@@ -82,7 +86,8 @@ def deconvolve(
         The layer that holds the values; ``None`` is ``X``.
     scale
         ``"linear"``, or the logarithm to undo: ``"log"``, ``"log2"`` or ``"log10"``, or ``"log1p"``, ``"log2p1"`` or
-        ``"log10p1"`` if 1 was added first. By default values that look log-scaled are refused.
+        ``"log10p1"`` if 1 was added first. By default values that look log-scaled are refused. Methylation
+        may be ``"percent"`` or ``"mvalue"``.
     mask_var
         Fit only these genes: a boolean array, or the name of such a column of ``var``.
     key_added
@@ -125,12 +130,13 @@ def deconvolve(
     require_choice(unit, get_args(Unit), "unit")
     check_interval(interval)
     chosen = as_based_method(method)
+    modality = find_modality(adata.var, modality, scale)
     chosen.require_modality(modality)
     cell_size, other_size = split_sizes(cell_size)
     reference = as_reference(reference, cell_type=cell_type, donor=donor, condition=condition, cell_size=cell_size)
     measured = read_measured(adata, known_proportions, reference.cell_types, merge)
 
-    matched = Matched.of(adata, reference, modality, layer=layer, scale=scale, mask_var=mask_var)
+    matched = Matched.of(adata, reference, modality, layer=layer, scale=scale, mask_var=mask_var, coverage=coverage)
     problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
     check_other_size(problem, other_size)
     found = estimate(chosen, problem)
@@ -141,6 +147,7 @@ def deconvolve(
 
     settings: dict[str, Any] = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
     settings |= {"method": chosen.name, "options": chosen.options(), "calibrated": measured is not None}
+    settings |= {} if coverage is None else {"coverage": coverage}
     result = _as_result(matched, found, diagnosis, unexplained, settings)
     _tell_limits(result, unit, adata.obs_names, key_added)
     return write_result(adata, key_added, result, copy=copy)
@@ -197,6 +204,6 @@ def _tell_limits(result: Result, unit: Unit, samples: pd.Index, key: str) -> Non
     if (flagged := result.obs["flagged"]).any():
         warn(
             f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly "
-            f"({listing(samples[flagged])}): they are of another tissue, or rich in a type that it lacks, such as a "
-            f"tumour's. The proportions are of the known part only; see `obs['{key}_unexplained']` and `pl.fit`."
+            f"({listing(samples[flagged])}): they are of another tissue, barely measured, or rich in a type that it "
+            f"lacks, such as a tumour's. The proportions are of the known part only; see `obs['{key}_unexplained']`."
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata.check import check_interval, check_mask
+from .._adata.check import check_interval, check_mask, find_modality
 from .._adata.design import column_names
 from .._adata.markers import Markers
 from .._adata.store import Result, check_target, write_result
@@ -41,7 +41,7 @@ def iecp(
     covariates: str | Iterable[str] | None = None,
     method: str | FreeMethod | Callable[[Floats, int], Any] = "minvol",
     equilibrate: bool | Literal["published"] = True,
-    modality: Modality = "expression",
+    modality: Modality | None = None,
     normalize: Normalization | None = "total",
     interval: float | None = None,
     known_profiles: pd.DataFrame | Reference | None = None,
@@ -85,7 +85,7 @@ def iecp(
         ``True`` is our rule, ``"published"`` the paper's, and ``False`` the back end alone. Our rule leaves
         methylation as it is.
     modality
-        ``"methylation"`` takes beta values, which may have gaps.
+        ``"methylation"`` takes beta values, which may have gaps. It is the default for CpG probes.
     normalize
         What to do first, as in :func:`equimix.pp.normalize`. Beta values are never scaled to equal totals.
     interval
@@ -105,7 +105,8 @@ def iecp(
         The layer that holds the values; ``None`` is ``X``.
     scale
         ``"linear"``, or the logarithm to undo: ``"log"``, ``"log2"`` or ``"log10"``, or ``"log1p"``, ``"log2p1"`` or
-        ``"log10p1"`` if 1 was added first. By default values that look log-scaled are refused.
+        ``"log10p1"`` if 1 was added first. By default values that look log-scaled are refused. Methylation
+        may be ``"percent"`` or ``"mvalue"``.
     mask_var
         Normalise and fit on only these genes: a boolean array, or the name of such a column of ``var``.
     key_added
@@ -157,6 +158,7 @@ def iecp(
     check_interval(interval)
     rule = Rule(equilibrate, threshold, max_rounds, burn_in, choose)
     chosen = as_free_method(method)
+    modality = find_modality(adata.var, modality, scale)
     chosen.require_modality(modality)
     select = _selector(select_genes, chosen)
     mask = check_mask(adata, mask_var)

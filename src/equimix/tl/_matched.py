@@ -10,17 +10,22 @@ import numpy as np
 import pandas as pd
 
 from .. import pp
-from .._adata.check import MAX_TYPES, check_bulk, check_mask
+from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
 from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
-from .._utils.messages import InputError, listing
+from .._utils.matrix import Samples, require_memory
+from .._utils.messages import InputError, listing, warn
 from .._utils.parallel import thread_map
+from .._utils.reads import are_counts
 from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality, Scale
 from ..methods.based.base import BasedProblem
 from ..reference import Reference
+from ..reference.platforms import on_platform_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+_HELD_VALUES, _FEW_GENES = 2**26, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +47,24 @@ class Matched:
         layer: str | None,
         scale: Scale | None,
         mask_var: str | Bools | None,
+        coverage: str | None = None,
     ) -> Matched:
         mask = check_mask(adata, mask_var)
         check_reference(reference, modality)
         # Names come before values: a transposed table would otherwise be reported as empty samples.
         match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
         bulk = replace(check_bulk(adata, layer=layer, scale=scale, modality=modality), gene_codes=match.bulk_codes)
-        if modality == "methylation" and not (match.bulk_codes is None and match.reference_codes is None):
-            raise InputError("Some probe names repeat, and beta values cannot be summed. Average or remove them.")
         if match.reference_codes is not None:
-            reference = reference._sum_genes(match.reference_codes)
+            reference = reference._sum_genes(match.reference_codes, average=modality == "methylation")
         fitted = np.unique(match.shared_position[mask & (match.shared_position >= 0)])
         genes = match.bulk_genes[fitted], match.reference_genes[fitted]
         problem = BasedProblem(bulk, reference, *genes, obs=adata.obs, modality=modality)
+        if modality == "methylation":
+            problem = _on_shared_probes(problem, _read_coverage(adata, coverage, match))
+        elif coverage is not None:
+            raise InputError("`coverage` is for sequenced methylation. Leave it out.")
+        else:
+            problem = replace(problem, reference=on_platform_of(problem.signal.survey.mean, reference, genes[1]))
         _check_overlap(problem, adata, match)
         return cls(problem, match, fitted)
 
@@ -98,6 +108,39 @@ def check_reference(reference: Reference, modality: Modality) -> None:
         raise InputError("For methylation the reference must be a cell types x probes table of beta values (0 to 1).")
 
 
+def _read_coverage(adata: AnnData, layer: str | None, match: GeneMatch) -> Samples | None:
+    if layer is None:
+        return None
+    reads = Samples(by_rows(select_matrix(adata, layer)), np.nan_to_num, match.bulk_codes)
+    if not (are_counts(some := probe(reads)).all() and some.min() >= 0):
+        raise InputError(f"The layer {layer!r} must hold each value's number of reads, as whole numbers.")
+    return reads
+
+
+def _on_shared_probes(problem: BasedProblem, reads: Samples | None) -> BasedProblem:
+    """Beta values need no totals, so a large file is read once. A value without a read is a gap."""
+    n_samples, n_probes = problem.bulk.shape[0], len(problem.bulk_genes)
+    if reads is None and n_samples * n_probes > _HELD_VALUES:
+        return problem
+    require_memory(16 * n_samples * n_probes, "Weighing by coverage", "Choose fewer sites with `mask_var=`.")
+
+    def held(samples: Samples) -> Floats:
+        values = np.empty((n_samples, n_probes))
+        list(
+            thread_map(
+                lambda rows: np.copyto(values[rows], samples.read(rows, problem.bulk_genes)),
+                samples.blocks(),
+                "Reading",
+            )
+        )
+        return values
+
+    betas, coverage = held(problem.bulk), None if reads is None else held(reads)
+    if coverage is not None:
+        betas[coverage == 0] = np.nan
+    return replace(problem, bulk=Samples(betas, are_betas=True), bulk_genes=np.arange(n_probes), coverage=coverage)
+
+
 def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> None:
     """Every sample needs values among the shared genes, and every type genes that set it apart."""
 
@@ -117,6 +160,11 @@ def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> N
             f"Only {len(kept):,} of the bulk's {adata.n_vars:,} genes and the reference's {len(reference.var):,} can "
             f"be used, matching on {match.matched_on}. Too few of the genes that set a type apart are left for "
             f"{listing(losses or reference.cell_types)}. {naming_advice(adata.var, reference.var)}"
+        )
+    if n_shared < min(_FEW_GENES, len(reference.var) / 2):
+        warn(
+            f"Only {n_shared:,} of the reference's {len(reference.var):,} genes or probes can be used, so the "
+            f"proportions are less certain. {naming_advice(adata.var, reference.var)}"
         )
     empty = ~np.concatenate(by_sample)
     if empty.any():

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from .._adata.check import find_modality
 from .._utils.matrix import Samples, closure, indicator
 from .._utils.messages import InputError, listing, warn
 from .._utils.types import Floats, Ints, Modality, Seed
@@ -27,7 +28,7 @@ def separability(
     reference: Reference,
     *,
     method: str | BasedMethod = "gls",
-    modality: Modality = "expression",
+    modality: Modality | None = None,
     max_spillover: float = 0.2,
     rng: Seed = 0,
 ) -> pd.DataFrame:
@@ -66,7 +67,7 @@ def separability(
     if not isinstance(reference, Reference):
         raise InputError(f"Expected a Reference, not {type(reference).__name__}. Build one with `pp.reference`.")
     chosen = as_based_method(method)
-    chosen.require_modality(modality)
+    chosen.require_modality(modality := find_modality(reference.var, modality))
     check_reference(reference, modality)
     generator, names = np.random.default_rng(rng), reference.cell_types
     genes = np.arange(len(reference.var))

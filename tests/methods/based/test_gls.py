@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import equimix as em
-from equimix.methods.based.gls.sizes import cell_sizes
 from equimix.methods.based.gls.solver import ErrorModel, regress
+from equimix.reference.depth import cell_sizes
 from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")

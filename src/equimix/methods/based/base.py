@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._utils.matrix import Samples, row_medians
 from ..._utils.types import Floats, Ints, Modality, Unit
 from ..base import Method
 from ..signal import Signal
@@ -16,7 +17,6 @@ from ..signal import Signal
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..._utils.matrix import Samples
     from ...reference import Reference
 
 
@@ -40,6 +40,8 @@ class BasedProblem:
     #: The coverage wanted of ``BasedFit.bounds``. A method that gives none is resampled.
     interval: float | None = None
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    #: For sequenced methylation, samples x shared probes: the reads behind each value.
+    coverage: Floats | None = None
 
     @property
     def result_unit(self) -> Unit:
@@ -60,8 +62,12 @@ class BasedProblem:
 
     @cached_property
     def signal(self) -> Signal:
-        """The bulk on the shared genes, on the scale of the reference's features."""
-        return Signal(self.bulk, self.bulk_genes, self.modality)
+        """The bulk on the shared genes, as features. Of sequenced sites, the better covered half."""
+        if self.coverage is None:
+            return Signal(self.bulk, self.bulk_genes, self.modality)
+        is_deep = self.coverage >= row_medians(np.where(self.coverage > 0, self.coverage, np.nan))
+        deep = Samples(np.where(is_deep, self.shared_bulk(), np.nan), are_betas=True)
+        return Signal(deep, np.arange(len(self.bulk_genes)), self.modality)
 
     def shared_bulk(self, rows: slice = slice(None)) -> Floats:
         """These samples x the shared genes."""

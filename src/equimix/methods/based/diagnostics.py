@@ -16,6 +16,8 @@ from ..unknown.profile import unknown_profile
 from .base import BasedProblem
 
 _MOST_UNEXPLAINED = 0.3
+# With fewer measured probes for each type, a sample's fit is scaled down.
+_PROBES_PER_TYPE = 3
 # Below this share in every sample, too little is unknown to have a profile.
 _LEAST_FOR_PROFILE = 0.1
 _PROFILE_SAMPLES, _PROFILE_ENTRIES = 64, 2**23
@@ -48,6 +50,9 @@ def diagnose(problem: BasedProblem, shares: Floats, landmarks: Ints | None = Non
     profiles, weights = signal.features(shared), signal.weights(shares, shared)
     unknown = estimate_unknown(signal, profiles, weights, landmarks)
     fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
+    if problem.modality == "methylation":  # a few probes can be fitted perfectly, and show nothing
+        n_seen = np.concatenate(list(signal.map(lambda _, values: (values == values).sum(axis=1) // 2)))
+        fit *= np.clip(n_seen / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
     flagged = (unknown.share > _MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
     return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))
 

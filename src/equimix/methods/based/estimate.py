@@ -80,15 +80,16 @@ def _resampled_bounds(
     for _ in progress(range(_N_RESAMPLES), "Resampling"):
         # Half the genes stray from the whole as far as the whole does from a platform without gene-wise errors.
         half = np.sort(rng.permutation(n_genes)[: max((n_genes + 1) // 2, shares.shape[1])])
-        add_refit(1, bulk_genes=problem.bulk_genes[half], reference_genes=problem.reference_genes[half])
+        add_refit(1, bulk_genes=problem.bulk_genes[half], reference_genes=problem.reference_genes[half], coverage=None)
         if reference.cells is not None:
             # The bootstrap gives the error of the mean of d donors; a sample's own donor adds d times that.
             n_donors = len(reference.donors)
             add_refit(n_donors + 1 if n_donors > 1 else 1, reference=reference._resample(rng))
     if problem.result_unit == "cells" and reference.cells is not None and not reference.cell_size_given:
         squares = (shares**2).sum(axis=1, keepdims=True)
-        variance += _CELL_SIZE_ERROR**2 * (1 - 2 * shares + squares) * shares / (4 * np.maximum(1 - shares, 1e-9))
+        doubt = _CELL_SIZE_ERROR**2 + reference.size_variance.max()
+        variance += doubt * (1 - 2 * shares + squares) * shares / (4 * np.maximum(1 - shares, 1e-9))
         crossed = (shares * squares / 2 - shares**2).T @ shares
-        covariance += _CELL_SIZE_ERROR**2 * (np.diag((shares**2).sum(axis=0)) + crossed + crossed.T)
+        covariance += doubt * (np.diag((shares**2).sum(axis=0)) + crossed + crossed.T)
     reach = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
     return (to_share(centre - reach), to_share(centre + reach)), covariance

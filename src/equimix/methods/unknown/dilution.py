@@ -160,15 +160,18 @@ def _broad_comparison(
 def _unanimous_level(profiles: Floats, samples: Floats, weights: Floats) -> Floats:
     """What is left of a mark that all known types have, at the probes where unknown content lacks it, as a column.
 
-    Beta values have a fixed scale, so they fall there by the unknown share. Noise shows in how far others rise beyond
-    what that share could add.
+    Beta values have a fixed scale, so they fall there by the unknown share. As angles, whose counting noise is
+    symmetric, noise lowers some probes as far as it raises others: only the fall beyond that counts.
     """
-    mixture = np.maximum(weights @ profiles, _FAINT)
-    ratios = np.sort(samples / mixture, axis=1)
-    last = np.count_nonzero(ratios == ratios, axis=1, keepdims=True) - 1
-    low, high = (np.take_along_axis(ratios, (part * last).astype(int), axis=1) for part in (_DIFFERING, 1 - _DIFFERING))
-    highest = low + (1 - low) * 2 / row_medians(mixture)
-    return np.nan_to_num(low + np.maximum(high - highest, 0), nan=1)
+    mixture = np.arcsin(np.sqrt(np.clip(weights @ profiles / 2, _FAINT, 1)))
+    errors = np.sort(np.arcsin(np.sqrt(np.clip(samples / 2, 0, 1))) - mixture, axis=1)
+    last = np.count_nonzero(errors == errors, axis=1, keepdims=True) - 1
+    low, high = (np.take_along_axis(errors, (part * last).astype(int), axis=1) for part in (_DIFFERING, 1 - _DIFFERING))
+    usual, noise = row_medians(mixture), high
+    for _ in range(3):  # some of the rise is the unknown content's own
+        level = (np.sin(np.maximum(usual + low + noise, 0)) / np.sin(usual)) ** 2
+        noise = np.maximum(high + usual - np.arccos(np.cos(usual) * np.sqrt(np.minimum(level, 1))), 0)
+    return np.nan_to_num(level, nan=1)
 
 
 def _best(scores: Floats, among: Ints, most: int) -> Ints:

@@ -20,13 +20,14 @@ from scipy.special import ndtri
 from ...._utils.matrix import closure
 from ...._utils.messages import listing, warn
 from ...._utils.types import Floats, Modality
+from ....reference.depth import cell_sizes
 from ...bounds import around
 from ..base import BasedFit, BasedMethod, BasedProblem
 from ..common import sample_names
+from .betas import fit_betas
 from .cohort import Cohort
 from .intervals import Errors
 from .markers import read_markers
-from .sizes import cell_sizes
 from .solver import Solution
 
 # A share that still moves by this much a step is worth a warning.
@@ -38,7 +39,8 @@ class GLS(BasedMethod):
     """Robust generalised least squares on marker genes, in which a type can be absent and one can dominate.
 
     Each sample is fitted alone, allowing for any difference between the platforms. The cohort then shows that
-    difference gene by gene, and each sample is fitted again without it. It has no settings.
+    difference gene by gene, and each sample is fitted again without it. Methylation needs only the first
+    step. It has no settings.
 
     Examples
     --------
@@ -50,12 +52,15 @@ class GLS(BasedMethod):
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
 
     def fit(self, problem: BasedProblem) -> BasedFit:
+        if problem.modality == "methylation":
+            return fit_betas(problem)
         reference, markers = problem.reference, read_markers(problem)
         cohort = Cohort.learn(markers, problem.signal)
         sizes, size_variance = _sizes(problem)
         to_shares = 1 / markers.signature.shared_part
-        is_table = reference.cells is None and problem.modality == "expression"
-        errors = Errors.of(cohort.mean, to_shares / problem.cell_size(sizes), size_variance, is_table=is_table)
+        errors = Errors.of(
+            cohort.mean, to_shares / problem.cell_size(sizes), size_variance, is_table=reference.cells is None
+        )
 
         def finish(fit: Solution) -> tuple[Floats, Floats, Floats]:
             covariance = np.zeros((1, 0, 0)) if problem.interval is None else errors.covariance(fit)
@@ -90,4 +95,4 @@ def _sizes(problem: BasedProblem) -> tuple[Floats | None, Floats | float]:
     if reference.cells is None or problem.result_unit == "rna":
         return None, 0
     sizes, variance = cell_sizes(reference)
-    return None if reference.cell_size_given else sizes, variance
+    return None if reference.cell_size_given else sizes, variance + reference.size_variance

@@ -65,7 +65,7 @@ class Cohort:
         coarse = replace(plain, floor=plain.floor + signature.one_count)
 
         def within() -> ErrorModel:
-            return within_cohort(coarse, pilot, starts[rows], own_odds, say, mismatch, signal.modality)
+            return within_cohort(coarse, pilot, starts[rows], own_odds, say, mismatch)
 
         starts[rows] = _fit(pilot, within(), starts[rows], own_odds)[0]
         left = np.log(plain.ratio(pilot, starts[rows]))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...._utils.matrix import column_means
-from ...._utils.types import Floats, Modality
+from ...._utils.types import Floats
 from ...unknown.dilution import generic_profile
 from ...unknown.profile import unknown_profile
 from .markers import Markers
@@ -47,7 +47,7 @@ def between_platforms(plain: ErrorModel, signature: Signature, mismatch: float) 
 
 
 def within_cohort(
-    plain: ErrorModel, pilot: Floats, weights: Floats, odds: Floats, say: Floats, mismatch: float, modality: Modality
+    plain: ErrorModel, pilot: Floats, weights: Floats, odds: Floats, say: Floats, mismatch: float
 ) -> ErrorModel:
     """The errors of one sample, once each gene's mean ratio in the pilot is taken for the platform's factor.
 
@@ -58,7 +58,7 @@ def within_cohort(
     counting = _SAMPLE_VARIANCE * np.median(plain.mixture(weights) * expected) / expected
     usual_parts = usual.T.astype(np.float32) * plain.components / plain.mixture(usual)
     squares, products, usual_square = plain.components**2, plain.components * usual_parts, (usual_parts**2).sum(axis=0)
-    foreign = _foreign_level(plain, pilot, weights, odds, mismatch, modality)
+    foreign = _foreign_level(plain, pilot, weights, odds, mismatch)
 
     def variance(weights: Floats, mixture: Floats, odds: Floats) -> Floats:
         # A gene's factor was learned from the types that give it in the cohort. It fails as far as others give it here.
@@ -77,11 +77,9 @@ def _with_background(profiles: Floats) -> Floats:
     return np.vstack([profiles, np.ones(profiles.shape[1])], dtype=np.float32)
 
 
-def _foreign_level(
-    plain: ErrorModel, pilot: Floats, weights: Floats, odds: Floats, mismatch: float, modality: Modality
-) -> Floats:
+def _foreign_level(plain: ErrorModel, pilot: Floats, weights: Floats, odds: Floats, mismatch: float) -> Floats:
     """How much of each marker the unknown content may hold: a generic cell's level, plus what the pilot shows."""
-    generic = generic_profile(plain.components[:-1], modality) + 3 * np.float32(plain.floor)
+    generic = generic_profile(plain.components[:-1], "expression") + 3 * np.float32(plain.floor)
     if not odds.any():
         return 2 * generic
     amounts = odds * weights[:, :-1].sum(axis=1, keepdims=True)

@@ -8,17 +8,17 @@ import numpy as np
 
 from ...._utils.types import Bools, Floats
 from ..base import BasedProblem
-from .signature import Signature, expression_signature, table_signature
+from .signature import Signature, expression_signature
 
 # Values are in units of the mean shared gene; differences below the floor tell little.
-_FLOOR = {"expression": 0.01, "methylation": 0.2}
+_FLOOR = 0.01
 # A table was padded with zeros if more than this part of the genes that every type expresses best are always zero.
 _PADDED = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Markers:
-    """The signature, samples x its genes as float32 with NaN for gaps, and the level below which values are noise."""
+    """The signature, samples x its genes as float32, and the level below which values are noise."""
 
     signature: Signature
     samples: Floats
@@ -30,11 +30,8 @@ def read_markers(problem: BasedProblem) -> Markers:
     signal, reference = problem.signal, problem.reference
     profiles, mean = reference.type_sums[:, problem.reference_genes], signal.survey.mean
     one_read = float(np.median(signal.survey.read))
-    if problem.modality == "methylation":
-        signature = table_signature(signal.features(profiles), ~np.isnan(mean), np.ones(len(profiles)))
-    else:
-        signature = expression_signature(reference, problem.reference_genes, _measured(mean, profiles), one_read)
-    return Markers(signature, signal.take(signature.genes), _FLOOR[problem.modality] + one_read)
+    signature = expression_signature(reference, problem.reference_genes, _measured(mean, profiles), one_read)
+    return Markers(signature, signal.take(signature.genes), _FLOOR + one_read)
 
 
 def _measured(mean: Floats, profiles: Floats) -> Bools:

@@ -46,7 +46,7 @@ class Signature:
     one_count: float = 0
 
 
-def table_signature(profiles: Floats, measured: Bools, shared_part: Floats, read: float = 0) -> Signature:
+def _table_signature(profiles: Floats, measured: Bools, shared_part: Floats, read: float = 0) -> Signature:
     """The signature of profiles that come without cells."""
     genes = _markers(profiles, 0, measured, read)
     chosen, no_axes = profiles[:, genes], np.zeros((0, len(genes)), np.float32)
@@ -64,7 +64,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     shared_part = np.maximum(profiles.sum(axis=1), 1e-300)
     profiles *= n_genes / shared_part[:, None]
     if reference.cells is None:
-        return table_signature(profiles, measured, shared_part, read)
+        return _table_signature(profiles, measured, shared_part, read)
 
     to_units = n_genes / (shared_part[reference.type_codes] * np.maximum(totals, 1e-300))
     cells = [_cells_of(reference, code, to_units * n_cells)[:, shared] for code in range(n_types)]

@@ -1,16 +1,18 @@
-"""RNA per cell of each type, from the reference's counts."""
+"""RNA per cell of each type, from the reference's counts, apart from the depth at which they were sequenced."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from ...._utils.matrix import closure
-from ...._utils.types import Floats
+from .._utils.matrix import closure
+from .._utils.types import Floats, Ints
 
 if TYPE_CHECKING:
-    from ....reference import Reference
+    from ._reference import Reference
 
 # A group of this many cells counts half as much as a very large one.
 _CELLS_FOR_SIZE = 10
@@ -24,7 +26,7 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
     Pooled means would confuse a type's size with the sequencing depth of the donors that are rich in it.
     """
     types, n_cells = reference.type_codes, reference.groups["n_cells"].to_numpy()
-    libraries = reference.groups.groupby(["donor", "condition"], observed=True).ngroup().to_numpy()
+    libraries = libraries_of(reference)
     totals = reference.sums.sum(axis=1)
     log_size = np.log(np.maximum(totals, 1e-12) / n_cells)
     weight = np.zeros((libraries.max() + 1, types.max() + 1))
@@ -40,3 +42,25 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
     freedom = (weight * (1 - within) * (1 - closure(weight, axis=0))).sum(axis=0)
     level = np.average(log_size, weights=weight[libraries, types])
     return np.exp(size + level), (scatter + _SIZE_VARIANCE) / (freedom + 1)
+
+
+def libraries_of(reference: Reference) -> Ints:
+    """Each group's donor and condition, whose cells were sequenced together."""
+    return reference.groups.groupby(["donor", "condition"], observed=True).ngroup().to_numpy()
+
+
+def linked(units: Ints, types: Ints) -> Ints:
+    """For each group, which set of units it is in. Units that have a type in common are in one set."""
+    n_units = units.max() + 1
+    graph = sparse.coo_array((np.ones(len(units)), (units, n_units + types)), shape=(n_units + types.max() + 1,) * 2)
+    return connected_components(graph, directed=False)[1][units]
+
+
+def common_levels(profiles: Floats) -> Floats:
+    """Each row's log level in the genes that are most nearly equal in all rows."""
+    shapes = closure(profiles)
+    bright = np.flatnonzero(shapes.mean(axis=0) >= np.median(shapes.mean(axis=0)))
+    logs = np.log(profiles[:, bright] + 0.01 * profiles.mean(axis=1, keepdims=True))
+    levels = np.median(logs - logs.mean(axis=0), axis=1)
+    spread = (logs - levels[:, None]).std(axis=0)
+    return np.median((logs - logs.mean(axis=0))[:, spread <= np.quantile(spread, 0.3)], axis=1)

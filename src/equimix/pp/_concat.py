@@ -1,0 +1,74 @@
+"""Line up references from several studies by gene and label, and join them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._adata.cells import one_spelling
+from .._adata.check import find_modality
+from .._adata.genes import match_genes, uninformed_types
+from .._utils.messages import InputError, listing, logger, require_choice
+from .._utils.types import Modality
+from ..reference import Reference
+from ..reference._reference import renaming
+from ..reference.platforms import join
+from ._reference import reference as build
+
+
+def concat(sources: Mapping[str, Any] | Sequence[Any], labels: Mapping[str, Any] | None) -> Reference:
+    """See :meth:`equimix.Reference.concat`."""
+    if not isinstance(sources, Mapping | list | tuple) or not len(sources):
+        raise InputError("Give the references to join as a mapping of study to reference, or as a list.")
+    named = (
+        sources.items() if isinstance(sources, Mapping) else ((f"study {n}", one) for n, one in enumerate(sources, 1))
+    )
+    studies = {str(name): one if isinstance(one, Reference) else build(one) for name, one in named}
+    studies = _relabelled(studies, labels or {})
+    modality = find_modality(next(iter(studies.values())).var, None)
+    for name, one in _on_common_genes(studies, modality).items():
+        donors = one.groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
+        studies[name] = replace(one, groups=one.groups.assign(donor=donors))
+    return join(studies, are_betas=modality == "methylation")
+
+
+def _relabelled(studies: dict[str, Reference], labels: Mapping[str, Any]) -> dict[str, Reference]:
+    own = {name: mapping for name, mapping in labels.items() if isinstance(mapping, Mapping)}
+    for name in own:
+        require_choice(name, studies, "study")
+    studies = {name: one.merge_types(own[name]) if name in own else one for name, one in studies.items()}
+    every = list(dict.fromkeys(kind for one in studies.values() for kind in one.cell_types))
+    new = renaming({old: new for old, new in labels.items() if old not in own}, every)
+    spelling = one_spelling(list(dict.fromkeys(new.values())))
+    return {
+        name: one.merge_types({kind: spelling[new[kind]] for kind in one.cell_types}) for name, one in studies.items()
+    }
+
+
+def _on_common_genes(studies: dict[str, Reference], modality: Modality) -> dict[str, Reference]:
+    """Under the first study's names. Its other namings may serve to match, and so may those of each study before."""
+    names, parts = list(studies), list(studies.values())
+    for number in range(1, len(parts)):
+        try:
+            match = match_genes(parts[0].var, parts[number].var)
+        except InputError as error:
+            message = str(error).replace("the bulk", repr(names[0])).replace("The bulk", repr(names[0]))
+            raise InputError(message.replace("the reference", repr(names[number]))) from None
+        codes = np.arange(len(parts[number].var)) if match.reference_codes is None else match.reference_codes
+        position = np.full(codes.max() + 1, -1)
+        position[match.reference_genes] = np.arange(len(match.reference_genes))
+        for earlier in range(number + 1):
+            own = position[codes] if earlier == number else match.shared_position
+            if short := uninformed_types(parts[earlier].type_sums, np.flatnonzero(own >= 0), modality):
+                raise InputError(
+                    f"{names[number]!r} shares only {len(match.reference_genes):,} genes with the studies before "
+                    f"it, too few to tell {listing(parts[earlier].cell_types[row] for row in short)} apart."
+                )
+            parts[earlier] = parts[earlier]._sum_genes(own, average=modality == "methylation")
+        if not (other_names := parts[number].var.index).equals(parts[0].var.index):
+            parts[0] = replace(parts[0], var=parts[0].var.assign(**{f"name in {names[number]}": list(other_names)}))
+    logger.info("The studies share %d genes.", len(parts[0].var))
+    return {name: replace(one, var=parts[0].var) for name, one in zip(names, parts, strict=True)}
