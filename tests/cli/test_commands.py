@@ -108,7 +108,7 @@ def test_a_failure_in_the_last_output_leaves_every_file_as_it_was(monkeypatch, f
         (f"deconvolve bulk.csv {QUICK} -o absent/out.csv", "no folder"),
         (f"deconvolve bulk.csv {QUICK} -o bulk.csv", "also an input"),
         (f"deconvolve bulk.csv {QUICK} -o cells.h5ad", "also an input"),
-        (f"deconvolve bulk.csv {QUICK} -o out.csv --cell-type celltype", "Did you mean 'cell_type'"),
+        (f"deconvolve bulk.csv {QUICK} -o out.csv --cell-type cell_typ", "Did you mean 'cell_type'"),
         (f"deconvolve bulk.csv {QUICK} -o out.csv --plot out.png --groupby age", "no `obs` column 'age'"),
         ("deconvolve bulk.csv -r cells.h5ad -o out.csv --method musik", "Did you mean 'music'"),
         ("iecp bulk.csv --n-types 3 -o out.csv --method prede --method-option max_iter=many", "takes a value like"),

@@ -184,7 +184,7 @@ def test_table_keeps_its_values():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda cells, table: em.pp.reference(cells, cell_type="celltype"), "Did you mean 'cell_type'"),
+        (lambda cells, table: em.pp.reference(cells, cell_type="cell_typ"), "Did you mean 'cell_type'"),
         (lambda cells, table: em.pp.reference(cells, layer="count"), "no layer"),
         (lambda cells, table: em.pp.reference(cells[:0]), "empty"),
         (lambda cells, table: em.pp.reference("cells.h5ad"), "read_h5ad"),

@@ -152,7 +152,12 @@ def in_memory(table: Any) -> pd.DataFrame:
 
 
 def read_column(cells: AnnData, column: str) -> pd.Series:
-    """A column of ``obs``."""
+    """A column of ``obs``, in any letter case or spacing if only one fits."""
+    alike = [name for name in cells.obs.columns if _bare(str(name)) == _bare(str(column))]
+    if len(alike) == 1:
+        column = alike[0]
+    elif not alike and column in cells.var.columns:
+        raise InputError(f"{column!r} is in `var`, so the table is transposed. AnnData holds cells x genes: pass `.T`.")
     require_choice(column, cells.obs.columns, "`obs` column")
     return (cells.obs if isinstance(cells.obs, pd.DataFrame) else cells.obs[[column]].to_memory())[column]
 
@@ -174,12 +179,14 @@ def as_label(value: object) -> str | None:
     return None if text in _NO_LABEL else text
 
 
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
 def one_spelling(names: list[str]) -> dict[str, str]:
     """Each name's first spelling among those that differ only in case, spaces or underscores."""
     first: dict[str, str] = {}
-    spelling = {
-        name: first.setdefault(re.sub(r"[\s_]", "", name).casefold() if len(name) > 1 else name, name) for name in names
-    }
+    spelling = {name: first.setdefault(_bare(name) if len(name) > 1 else name, name) for name in names}
     if joined := [f"{name} = {other}" for name, other in spelling.items() if name != other]:
         warn(f"Labels that differ only in case or spacing were joined: {listing(joined)}. Rename them if they differ.")
     return spelling
@@ -188,6 +195,8 @@ def one_spelling(names: list[str]) -> dict[str, str]:
 def read_types(cells: AnnData, column: str) -> pd.Categorical:
     """Each cell's type, with a warning if some have none."""
     types = read_labels(cells, column)
+    if read_column(cells, column).dtype.kind in "iu" and len(types.categories) <= MAX_TYPES:
+        warn(f"The types in {column!r} are bare integers. If they are the codes of an R factor, export it as text.")
     names = types.categories[np.argsort(-np.bincount(types.codes[types.codes >= 0]), kind="stable")].tolist()
     missing = [name for name in names if name.lower() in _NO_TYPE]
     spelling = one_spelling([name for name in names if name not in missing]) if len(names) <= 2 * MAX_TYPES else {}

@@ -35,7 +35,7 @@ _LOGARITHMS = {
 _OF_BETAS: dict[str, Callable[[Floats], Floats]] = {"percent": lambda x: x / 100, "mvalue": lambda x: 1 / (1 + 2**-x)}
 # A log2 of 30 is a billion reads, and hardly a library has no gene above 10^2.5 or e^2.5.
 _LEAST_LOG_MAXIMUM, LARGEST_LOG = 2.5, 30.0
-_PROBED_SAMPLES = 50
+_PROBED_SAMPLES, _LARGEST_UNDONE = 50, 1e12
 
 
 def check_bulk(
@@ -153,7 +153,9 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
         len(values) > 2 and largest > 1 and are_equal(np.expm1(values).sum(axis=1)) and not are_equal(totals)
     ):
         return True
-    if largest < _LEAST_LOG_MAXIMUM or _are_scaled_counts(values) or (len(values) > 2 and are_equal(totals)):
+    # Quantile normalisation makes the totals of logarithms equal too, but then also their largest values.
+    is_totalled = len(values) > 2 and are_equal(totals) and np.ptp(values.max(axis=1)) > 0.01 * largest
+    if largest < _LEAST_LOG_MAXIMUM or _are_scaled_counts(values) or is_totalled:
         return False
     values = values[:, values.any(axis=0)]
     n_genes, means = values.shape[1], values.mean(axis=0)
@@ -237,6 +239,8 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
         refuse(has_gaps > 0, np.isnan, "missing values (NaN)", fix)
     fix = wrong_log if stated_log else "Remove those genes, or repair the step that divided by zero or took its log."
     refuse(np.isinf(least) | np.isinf(most), np.isinf, "infinite values", fix)
+    if stated_log:
+        refuse(most > _LARGEST_UNDONE, lambda values: values > _LARGEST_UNDONE, "impossibly large values", wrong_log)
     if modality == "methylation":
         kind, name = ("M-values", "mvalue") if np.nanmin(least, initial=0) < -0.5 else ("percentages", "percent")
         fix = f"Methylation is fitted as beta values. If these are {kind}, pass `scale={name!r}`."

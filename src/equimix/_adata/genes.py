@@ -154,7 +154,7 @@ def _namings(var: pd.DataFrame) -> Iterator[_Naming]:
             found = [_ENSEMBL.search(name) for name in names]
             yield _Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
             if any(_ENSEMBL.search(name) and not _ENSEMBL.fullmatch(name) for name in glimpse):
-                yield _Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,()") for name in names])
+                yield _Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,.()") for name in names])
         elif any(_PROBE_SUFFIX.search(name) for name in glimpse):
             yield _Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,15 @@ from .store import Result, stored_labels
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+
+# Rounding and gating take a measured fraction this far above 1.
+_LARGEST_FRACTION = 1.05
+
+
+def truth_in(unit: str | None, adata: AnnData) -> str:
+    """The entry of ``obsm`` that shares in this unit are compared with."""
+    return "truth_rna" if unit == "rna" and "truth_rna" in adata.obsm else "truth"
 
 
 def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = False) -> pd.DataFrame:
@@ -52,15 +62,29 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = Fal
         raise InputError("Known proportions must be fractions (0 to 1) or percentages (0 to 100).")
     if unmeasured.any() and not partial:
         warn(f"{unmeasured.sum()} samples have no truth and are not scored: {listing(table.index[unmeasured])}.")
-    return table / 100 if table.max(axis=None) > 1 + 1e-6 else table
+    in_percent = (table > _LARGEST_FRACTION).any(axis=1)
+    if not in_percent.any():
+        return table.clip(upper=1)
+    if table.shape[1] > 1 and (table[~in_percent & ~unmeasured].sum(axis=1) > 0.9).sum() > in_percent.sum():
+        raise InputError(
+            f"Most known proportions are fractions, but {listing(table.index[in_percent])} have values above 1. "
+            "Correct them, or give all in percent."
+        )
+    return table / 100
+
+
+def merge_truth(truth: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
+    """Add up the truth's fine types too, unless it has their sum already. A sum with a gap is a gap."""
+    new = {old: label for old, label in labels.items() if label not in truth.columns}
+    return truth.T.groupby(lambda name: new.get(name, name), sort=False).agg(lambda part: part.sum(skipna=False)).T
 
 
 def pair_with_truth(
-    truth: pd.DataFrame, result: Result, merge: Mapping[str, str] | None = None
+    truth: pd.DataFrame, result: Result, merge: Mapping[str, str] | None = None, *, warn_of_guesses: bool = True
 ) -> tuple[pd.DataFrame, list[str]]:
     """The estimate under the truth's rows and columns, and the estimated type behind each column.
 
-    Types pair by name, ignoring case. Components found without a reference pair optimally with what is left.
+    Types pair by name, ignoring case and spacing. Components without a name pair optimally with what is left.
     ``merge`` first adds up estimated types under the truth's coarser labels.
     """
     estimate = pd.DataFrame(result.proportions, index=truth.index, columns=result.cell_types)
@@ -73,9 +97,14 @@ def pair_with_truth(
     }
     unpaired_true = [name for name in truth.columns if name not in partner]
     unpaired = [name for name in estimate.columns if name not in partner.values()]
-    if result.function == "iecp" or not (result.function or partner):
+    if not result.function and not _are_numbered(unpaired):  # a table of named types, from whatever program
+        unpaired = []
+    if result.function in ("iecp", None, "") and unpaired:
         pairs = zip(*match_columns(truth[unpaired_true].to_numpy(), estimate[unpaired].to_numpy()), strict=True)
-        partner |= {unpaired_true[row]: unpaired[column] for row, column in pairs}
+        guessed = {unpaired_true[row]: unpaired[column] for row, column in pairs}
+        partner |= guessed
+        if warn_of_guesses and (named := [name for name in guessed.values() if not name[-1:].isdecimal()]):
+            warn(f"The truth has no {listing(named)}, so these were paired by correlation. `merge=` maps the names.")
     if not partner:
         raise InputError(
             f"The truth's types ({listing(truth.columns)}) are none of the estimated ones "
@@ -91,4 +120,11 @@ def pair_with_truth(
 
 def plain_name(name: str) -> str:
     """A name without what is likely to differ between two tables."""
-    return storable_name(name).strip().casefold()
+    return re.sub(r"[\s_.]", "", storable_name(name)).casefold()
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """Whether these are a program's stand-ins for names, such as V1 to V5 and unlike CD4 and CD8."""
+    parts = [re.fullmatch(r"(\D*)(\d+)", name) for name in names]
+    numbers = sorted(int(part[2]) for part in parts if part)
+    return all(parts) and len({part[1] for part in parts if part}) == 1 and numbers[-1] <= len(names)

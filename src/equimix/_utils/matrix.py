@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from .memory import memory_limit
 from .messages import InputError
 from .types import Bools, Floats, Ints, Matrix
 
@@ -35,10 +35,9 @@ def as_array(block: Matrix) -> np.ndarray:
 
 
 def require_memory(n_bytes: float, job: str, fix: str) -> None:
-    """Refuse at once a job that needs more memory than the machine has."""
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 64e9
-    if n_bytes > installed:
-        raise InputError(f"{job} needs {n_bytes / 1e9:,.0f} GB of memory; the limit is {installed / 1e9:,.0f}. {fix}")
+    """Refuse at once a job that needs more memory than the machine, its container or this process may have."""
+    if n_bytes > (limit := memory_limit()):
+        raise InputError(f"{job} needs {n_bytes / 1e9:,.1f} GB of memory; the limit is {limit / 1e9:,.1f}. {fix}")
 
 
 def indicator(codes: Ints, n_groups: int) -> sparse.csr_array:

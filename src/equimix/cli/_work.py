@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from .. import io, pl, pp, sim, tl
-from .._adata.store import result_keys
+from .._adata.store import read_result, result_keys
+from .._adata.truth import truth_in
 from .._utils.atomic import require_storable
 from .._utils.messages import InputError, listing, require_choice
 from .._utils.storable import storable_table
@@ -73,7 +74,7 @@ def deconvolve(*, reference: Path, reference_layer: str | None, known_proportion
             for name in (*_TABLE_OPTIONS, "scale"):
                 message = message.replace(f"`{name}=", f"`equimix reference --{name.replace('_', '-')}=")
             raise InputError(message) from error
-        tl.deconvolve(adata, built, known_proportions=known_proportions and _read_truth(known_proportions), **settings)
+        tl.deconvolve(adata, built, known_proportions=_read_truth(known_proportions), **settings)
 
     _fit(run, also_read=[reference, known_proportions], **options)
 
@@ -192,15 +193,15 @@ def simulate(*, source: Path, outputs: Sequence[Path], truth: Path | None, by: S
     files.write_all(writers)
 
 
-def _read_truth(path: Path | None) -> str | pd.DataFrame:
+def _read_truth(path: Path | None, unit: str | None = None) -> pd.DataFrame | None:
     if path is None:
-        return "truth"
+        return None
     if not is_anndata(path):
         return files.read_proportions(path)
     simulated = read_anndata(path)
     if "truth" not in simulated.obsm:
         raise InputError(f"{path} holds no true shares. Give a simulation, or a samples x types table.")
-    return simulated.obsm["truth"]
+    return simulated.obsm[truth_in(unit, simulated)]
 
 
 def evaluate(
@@ -217,7 +218,11 @@ def evaluate(
         key = key or ["estimate"]
         tables = {"estimate": storable_table(estimate.to_numpy(), estimate.index, estimate.columns)}
         adata = ad.AnnData(obs=estimate[[]], obsm=tables)
-    keys, known = list(key or result_keys(adata)), _read_truth(truth)
+    keys = list(key or result_keys(adata))
+    units = {read_result(adata, name).unit for name in keys}
+    if len(units) > 1 and truth is not None and is_anndata(truth):
+        raise InputError(f"The results ({listing(keys)}) differ in unit, and so in their truth. Choose with --key.")
+    known = _read_truth(truth, next(iter(units), None))
     if plot is not None and len(keys) > 1:
         raise InputError(f"The figure shows one result, and there are several ({listing(keys)}). Choose with --key.")
     scores = tl.evaluate(adata, keys, truth=known, **options)
@@ -234,7 +239,7 @@ def benchmark(
     read = [cells, truth, *(bulk_files(bulk) if bulk else ())]
     files.check_outputs([*((path, TABLES) for path in outputs), (plot, FIGURES)], read)
     if bulk is not None:
-        options |= {"bulk": io.read_bulk(bulk), "truth": truth and _read_truth(truth)}
+        options |= {"bulk": io.read_bulk(bulk), "truth": _read_truth(truth, options["unit"])}
     elif truth is not None:
         raise InputError("--truth is for real samples. Add --bulk, or leave it out.")
     with open_source(cells) as source:

@@ -9,6 +9,7 @@ from typing import Any
 
 import anndata as ad
 import h5py
+import pandas as pd
 
 from .._utils.messages import InputError
 from ._text import reading
@@ -36,8 +37,18 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def read_anndata(path: Path) -> ad.AnnData:
     """Everything in the file, in memory."""
-    with _opened(path), reading(path):
-        return ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path)
+    with _opened(path) as group, reading(path):
+        return _with_levels(ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path), group)
+
+
+def _with_levels(adata: ad.AnnData, group: Any) -> ad.AnnData:
+    """SeuratDisk stores a factor's codes and its levels without the link between them that AnnData follows."""
+    for axis, table in (("obs", adata.obs), ("var", adata.var)):
+        for name in group.get(f"{axis}/__categories", ()):
+            if name in table and table[name].dtype.kind == "i":
+                levels = group[f"{axis}/__categories/{name}"].asstr()[...]
+                table[name] = pd.Categorical.from_codes(table[name].clip(lower=-1), levels)
+    return adata
 
 
 @contextmanager
@@ -52,7 +63,7 @@ def open_cells(path: Path) -> Iterator[ad.AnnData]:
 
     with _opened(path) as group:
         if "encoding-type" not in group.attrs:  # written before anndata 0.8; only its own reader knows those layouts
-            yield ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path, backed="r")
+            yield _with_levels(ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path, backed="r"), group)
             return
         raw = members(group, "raw")
         yield ad.AnnData(

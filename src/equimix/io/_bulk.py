@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -24,7 +24,7 @@ from ._sheet import SampleSheet, typed, updated
 from ._table import Table
 from ._text import PathLike, Text, existing, reading
 
-_STAR_FILE = re.compile(r"(ReadsPerGene\.out\.tab|star_gene_counts\.tsv|\.genes\.results|^quant\.sf)(\.gz)?$")
+_STAR_FILE = re.compile(r"(ReadsPerGene\.out\.tab|star_gene_counts\.tsv|\.genes\.results|^quant(\.genes)?\.sf)(\.gz)?$")
 _TABLE_FILE = re.compile(r"^[^.~].*\.(txt|tsv|csv|tab|counts?|htseq|out)(\.gz)?$", re.IGNORECASE)
 
 
@@ -40,7 +40,7 @@ def read_bulk(
     r"""Read bulk samples as an AnnData of samples x genes.
 
     Reads h5ad, zarr, delimited text (gzipped too), xlsx, featureCounts, GCT, GEO series matrices, CIBERSORTx mixtures,
-    and STAR, HTSeq or RSEM files of one sample each. :doc:`/files` gives the rules.
+    and STAR, HTSeq, RSEM or salmon files of one sample each. :doc:`/files` gives the rules.
 
     Parameters
     ----------
@@ -113,7 +113,9 @@ def bulk_files(path: PathLike | Iterable[PathLike], sheet_path: Path | None = No
             files.append(place)
             continue
         # An aligner's folder also holds logs and junctions, and may have a folder for each sample.
-        found = [file for file in place.rglob("[!.]*") if _STAR_FILE.search(file.name)]
+        found = [file for file in _files_below(place) if _STAR_FILE.search(file.name)]
+        by_gene = {file.parent for file in found if file.name.startswith("quant.genes")}
+        found = [file for file in found if not (file.name.startswith("quant.sf") and file.parent in by_gene)]
         found = found or [file for file in place.iterdir() if _TABLE_FILE.match(file.name) and file.is_file()]
         found = [file for file in found if sheet_path is None or not file.samefile(sheet_path)]
         if not found:
@@ -124,6 +126,16 @@ def bulk_files(path: PathLike | Iterable[PathLike], sheet_path: Path | None = No
     if not files:
         raise InputError("The list of files is empty.")
     return files
+
+
+def _files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Through the links that workflow managers make, except those that lead in a circle."""
+    if (real := folder.resolve()) in above:
+        return
+    for path in folder.glob("[!.]*"):
+        if not path.exists():
+            raise InputError(f"The link {path} leads nowhere. Restore what it pointed to, or remove it.")
+        yield from _files_below(path, above | {real}) if path.is_dir() else [path]
 
 
 def _read_file(

@@ -11,8 +11,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, logger
+from .._utils.messages import InputError, listing, logger
 from ._layout import Layout, find_layout
+from ._names import heads_genes, heads_names, heads_samples
 from ._numbers import Decimal
 from ._table import Table, read_table
 from ._text import Text
@@ -20,6 +21,7 @@ from ._text import Text
 Strand: TypeAlias = Literal["unstranded", "forward", "reverse"]
 
 _STRANDS = ("unstranded", "forward", "reverse")
+_MOST_ATTRIBUTES = 8
 _GDC_STRANDS = ["unstranded", "stranded_first", "stranded_second"]
 _FILE_ENDING = re.compile(
     r"([._-]?ReadsPerGene\.out\.tab|\.rna_seq\.augmented_star_gene_counts\.tsv|\.genes\.results"
@@ -34,7 +36,7 @@ def sample_name(path: Path) -> str:
     name = _FILE_ENDING.sub("", _ALIGNMENT_ENDING.sub("", path.name), count=1)
     return (
         path.parent.name or name
-        if name.lower() in ("", "counts", "accepted_hits", "quant.sf", "abundance", "abundance.h5")
+        if name.lower() in ("", "counts", "accepted_hits", "quant.sf", "quant.genes.sf", "abundance", "abundance.h5")
         else name
     )
 
@@ -47,8 +49,8 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
         return _read_series_matrix(text, decimal)
     if re.match(r"#1\.[23]\b", opening):
         return _read_gct(text, decimal)
-    layout = find_layout(text)
-    if {"NumReads", "est_counts", "IsoPct"} & {*layout.header}:
+    layout = _htseq_with_attributes(text) or find_layout(text)
+    if {"NumReads", "est_counts", "IsoPct"} & {*layout.header} and ".genes.sf" not in text.path.name:
         raise InputError(
             "These are estimates by transcript (salmon, kallisto or RSEM). Sum them to genes with pytximport, whose "
             "AnnData equimix takes as it is."
@@ -58,11 +60,13 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
             "This is featureCounts' summary. The counts are in the file of the same name without .summary."
         )
     table = read_table(text, layout, decimal, as_sparse=as_sparse)
+    _refuse_long(table)
     names = table.columns.index.tolist()
     if names[:3] == _GDC_STRANDS or (not table.has_header and len(names) == 3 and "N_noFeature" in table.summaries):
         return _choose_strand(table, text.path, strand)
-    if "expected_count" in names:
-        return _one_sample(table, text.path, names.index("expected_count"))
+    for counts in ("expected_count", "NumReads"):
+        if counts in names:
+            return _one_sample(table, text.path, names.index(counts))
     if not table.has_header:
         if len(names) > 1:
             raise InputError(
@@ -70,7 +74,32 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
                 "this is one, write 'gene' in its first cell."
             )
         return _one_sample(table, text.path, 0)
-    return replace(table, is_oriented=bool({"Chr", "Start", "End"} <= {*layout.header}))
+    is_featurecounts = {"Chr", "Start", "End"} <= {*layout.header}
+    if len(table.rows.columns) and not is_featurecounts:
+        logger.warning("%s: The columns %s were set aside as annotation.", text.path, listing(table.rows, most=20))
+    return replace(table, is_oriented=is_featurecounts)
+
+
+def _htseq_with_attributes(text: Text) -> Layout | None:
+    """Only HTSeq's own counters, at the file's end, show that the columns before the last are no samples."""
+    first = next(text.rows(), (0, [""]))[1]
+    if heads_names(first[0]) or not (2 < len(first) <= _MOST_ATTRIBUTES and first[-1].isdecimal()):
+        return None
+    counter = next((cells for _, cells in text.rows() if cells[0] == "__no_feature"), [])
+    if len(counter) != len(first) or any(counter[1:-1]):
+        return None
+    return Layout([""] * len(first), 0, 0, [len(first) - 1], has_header=False)
+
+
+def _refuse_long(table: Table) -> None:
+    labels = {table.corner: table.rows.index, **dict(table.rows.items())}
+    genes = [name for name, column in labels.items() if heads_genes(name) and 2 * column.nunique() <= len(column)]
+    samples = [name for name, column in labels.items() if heads_samples(name) and 2 * column.nunique() <= len(column)]
+    if genes and samples and labels[genes[0]].nunique() * labels[samples[0]].nunique() <= 2 * len(table.rows):
+        raise InputError(
+            f"This is a long table, with a row for each {samples[0]!r} and {genes[0]!r}. Pivot it to a column for each "
+            "sample, or give the samples' own files."
+        )
 
 
 def _one_sample(table: Table, path: Path, column: int, **about: str) -> Table:
@@ -115,7 +144,9 @@ def _read_series_matrix(text: Text, decimal: Decimal | None) -> Table:
         for sample, cell in enumerate(cells):
             if label.startswith("!Sample_characteristics") and cell:  # samples need not list theirs in the same order
                 name, colon, value = cell.partition(":")
-                about.setdefault(name.strip() if colon else "characteristics", {})[sample] = (value or cell).strip()
+                name = (name.strip() if colon else "characteristics") + ("_ch2" if label.endswith("_ch2") else "")
+                values, value = about.setdefault(name, {}), (value or cell).strip()
+                values[sample] = f"{values[sample]}; {value}" if sample in values else value
             elif label in ("!Sample_title", "!Sample_source_name_ch1", "!Sample_organism_ch1", "!Sample_platform_id"):
                 about.setdefault(label.removeprefix("!Sample_").removesuffix("_ch1"), {})[sample] = cell
     opening = list(islice(rows, 2))

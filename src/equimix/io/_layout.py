@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 
-from .._utils.messages import InputError, listing, logger, warn
-from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_statistic, is_summary
+from .._utils.messages import InputError, listing, warn
+from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_summary
 from ._numbers import MISSING, is_number
 from ._text import Row, Text
 
@@ -118,8 +118,6 @@ def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
     ]
     if not values:
         raise InputError(f"None of the columns ({listing(header)}) holds expression values.")
-    if totals := [name for name, numeric in zip(header, is_numeric, strict=True) if numeric and is_statistic(name)]:
-        logger.warning("The columns %s were taken for summaries of the others, not for data.", listing(totals))
     strays = [header[place] for place in range(values[0], values[-1]) if not (is_numeric[place] or is_known[place])]
     if strays:
         warn(f"The columns {listing(strays)} stand among the data but hold text, so they were taken for annotation.")
@@ -128,7 +126,7 @@ def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
 
 def _name_column(header: list[str], body: list[list[str]], is_text: list[bool]) -> int:
     """The first column that can name every row. It may follow row numbers, coordinates or symbols with gaps."""
-    if heads_samples(header[0]):
+    if heads_samples(header[0]) or (not any(header) and is_summary(body[0][0])):
         return 0
     candidates = [place for place, name in enumerate(header) if is_text[place] or heads_genes(name)]
     for place in candidates:

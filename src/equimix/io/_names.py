@@ -16,12 +16,15 @@ _GENE_HEADING = re.compile(
 _SAMPLE_HEADING = re.compile(r"(sample|patient|subject|library|run|mixture|celltype)s?(id|name)?s?")
 _OTHER_HEADING = re.compile(r"(row)?(id|name)s?|index|x|unnamed0|")
 _ANNOTATION = re.compile(
-    r"(gene|exon|transcript|eff|effective|feature)?(length|width)(bp|kb)?|chr|chrom|chromosome(name)?|seqnames?|strand"
+    r"(gene|exon|transcript|eff|effective|feature)?(length|width)(bp|kb)?|seqnames?|strand"
+    r"|(gene)?(chr|chrom|chromosome)(scaffold)?(name)?|.*entrez.*|(hgnc|mgi|omim|tax|taxon)id|genegccontent|percentgc"
+    r"|(gene|chrom|tx|transcript|cds)(start|end|stop)(position|pos|bp)?|(start|end|stop)(position|pos|bp)|tss"
+    r"|.*detection(p|pval|pvalue)?\d*|.*(avgnbeads|beadstderr|beadstdev|arraystdev|narrays|minsignal|maxsignal)"
     r"|(gene)?(description|biotype|type)|gccontent"
     r"|basemean|log2foldchange|logfc|logcpm|lfcse|pvalue|padj|adjpval|fdr|qvalue"
 )
 _STATISTIC = re.compile(r"(row|grand)?(total|sum|mean|average|median)s?")
-_COORDINATE = re.compile(r"(gene|chrom|tx)?(start|end|stop)(position)?|pos|position|mapinfo")
+_COORDINATE = re.compile(r"start|end|stop|pos|position|mapinfo")
 _SUMMARY = re.compile(
     r"N_(unmapped|multimapping|noFeature|ambiguous)|(__)?(no_feature|ambiguous|too_low_aQual|not_aligned"
     r"|alignment_not_unique)|(grand |column )?(totals?|sum)( counts| reads)?:?|!series_matrix_table_end",
@@ -70,15 +73,10 @@ def heads_names(name: str) -> bool:
 def annotation_columns(header: Sequence[str]) -> list[bool]:
     """Which columns are known not to be data, even if they hold numbers."""
     plain = [_plain(name) for name in header]
-    # Without a chromosome beside them, "start" and "end" are as likely the samples of a time course.
-    is_located = any(name.startswith(("chr", "seqname")) for name in plain)
+    # Without a chromosome or width beside them, "start" and "end" are as likely the samples of a time course.
+    is_located = any(name.startswith(("chr", "genechr", "seqname", "width", "strand")) for name in plain)
     patterns = [_ANNOTATION, _STATISTIC, _GENE_HEADING] + [_COORDINATE] * is_located
     return [any(pattern.fullmatch(name) for pattern in patterns) for name in plain]
-
-
-def is_statistic(name: str) -> bool:
-    """Whether the column adds up or averages the others."""
-    return bool(_STATISTIC.fullmatch(_plain(name)))
 
 
 def is_summary(name: str) -> bool:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from anndata.utils import make_index_unique
 from scipy import sparse
 
-from .._utils.messages import InputError, listing, logger, progress, warn
+from .._utils.messages import InputError, listing, progress, warn
 from .._utils.types import Matrix
 from ._layout import Layout
 from ._names import is_summary
@@ -69,9 +70,7 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
     if not kept.any():
         raise InputError("No row has both a name and values.")
     labels = labels.loc[kept, [place for place in labels if (labels[place] != "").any()]]
-    labels.columns = pd.Index([layout.header[place] or f"column_{place + 1}" for place in labels])
-    if len(labels.columns):
-        logger.info("%s: The columns %s are annotation, not data.", text.path, listing(labels.columns, most=20))
+    labels.columns = make_index_unique(pd.Index([layout.header[place] or f"column_{place + 1}" for place in labels]))
     return Table(
         values=values if kept.all() else values[kept],
         rows=labels.set_axis(pd.Index(names[kept].tolist(), dtype=object)),

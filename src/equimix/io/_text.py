@@ -29,6 +29,7 @@ Row: TypeAlias = tuple[int, list[str]]
 
 _GLIMPSED_LINES = 200
 _GLIMPSED_CHARACTERS = 2**22
+_MARKED = re.compile(r"\s*[1-9]\d{0,2}[.,]\d{3}\s*")
 _QUOTED = re.compile(r'"[^"]*"')
 
 
@@ -67,6 +68,7 @@ class Text:
 
     path: Path
     worksheet: str | None = None
+    worksheet_separator: str = ","
 
     @classmethod
     def of(cls, path: Path, sheet: str | None = None) -> Text:
@@ -74,7 +76,7 @@ class Text:
             raise InputError(f"{path.suffix} files cannot be read. Export the table as CSV, TSV, .xlsx or .h5ad.")
         if path.suffix.lower() not in (".xlsx", ".xlsm"):
             return cls(path)
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
+        sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
         filled = [name for name, cells in sheets.items() if min(cells.shape) > 1]
         if sheet is not None:
             require_choice(sheet, sheets, "worksheet")
@@ -83,7 +85,11 @@ class Text:
                 f"Several worksheets hold a table ({listing(filled)}). Keep one, or for a bulk or reference table "
                 "choose it with `sheet=`."
             )
-        return cls(path, sheets[sheet or next(iter(filled or sheets))].to_csv(header=False, index=False))
+        cells = sheets[sheet or next(iter(filled or sheets))]
+        # Commas between the cells vouch for decimal points, as only real numbers can.
+        is_doubtful = any(isinstance(cell, str) and _MARKED.fullmatch(cell) for cell in cells.to_numpy().ravel())
+        separator = "\t" if is_doubtful else ","
+        return cls(path, cells.to_csv(header=False, index=False, sep=separator), separator)
 
     def open(self) -> IO[str]:
         if self.worksheet is not None:
@@ -95,7 +101,7 @@ class Text:
     def separator(self) -> str:
         """The one that cuts the most lines into equally many fields; the lower lines count most, being data."""
         if self.worksheet is not None:
-            return ","
+            return self.worksheet_separator
         with self.open() as handle:
             lines = [_QUOTED.sub("x", line) for line in handle.readlines(_GLIMPSED_CHARACTERS)[:_GLIMPSED_LINES]]
         if any("\0" in line for line in lines):
@@ -120,7 +126,9 @@ class Text:
     def rows(self) -> Iterator[Row]:
         """Each row that holds anything, without its empty end."""
         with self.open() as handle:
-            reader = csv.reader(handle, delimiter=self.separator, skipinitialspace=True)
+            # featureCounts repeats its command, which may be longer than a field can be.
+            lines = ("#\n" if line.startswith("# Program:featureCounts") else line for line in handle)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
             for row in reader:
                 cells = [tidy(cell) for cell in row]
                 while cells and not cells[-1]:

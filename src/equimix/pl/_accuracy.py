@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .._adata.store import Result, read_result, result_keys
-from .._adata.truth import pair_with_truth, read_truth
+from .._adata.truth import merge_truth, pair_with_truth, read_truth, truth_in
 from .._utils import metrics
 from .._utils.messages import InputError, listing, warn
+from ..reference import renaming
 from . import _style as style
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ def accuracy(
     adata: AnnData,
     key: str | None = None,
     *,
-    truth: str | pd.DataFrame = "truth",
-    merge: Mapping[str, str] | None = None,
+    truth: str | pd.DataFrame | None = None,
+    merge: Mapping[str, str | Iterable[str]] | None = None,
 ) -> Figure:
     """Draw the estimate against the truth, and each type's error beside that of equal shares.
 
@@ -52,14 +53,15 @@ def accuracy(
     >>> len(em.pl.accuracy(bulk).axes)
     2
     """
-    result, known = read_result(adata, key), read_truth(adata, truth)
+    result = read_result(adata, key)
+    known = read_truth(adata, truth_in(result.unit, adata) if truth is None else truth)
+    labels = renaming(merge, [*result.cell_types, *known.columns]) if merge else {}
+    known = merge_truth(known, labels)
     names = known.columns.tolist()
     figure, (left, right) = style.panels(2, 4.4 + style.text_width(names) / 2, max(4.2, 1 + 0.17 * len(names)))
-    estimate, colors = against_truth(left, result, known, merge)
+    estimate, colors = against_truth(left, result, known, labels)
     errors = metrics.by_column(known.to_numpy(), estimate.to_numpy())["rmse"]
-    equal = np.full(
-        known.shape, 1 / max(len(names), len({(merge or {}).get(name, name) for name in result.cell_types}))
-    )
+    equal = np.full(known.shape, 1 / max(len(names), len({labels.get(name, name) for name in result.cell_types})))
     right.barh(range(len(names)), errors, color=list(colors.values()))
     baseline = metrics.by_column(known.to_numpy(), equal)["rmse"]
     right.vlines(baseline, np.arange(len(names)) - 0.4, np.arange(len(names)) + 0.4, color="black")
@@ -140,7 +142,8 @@ def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
     figure, axes = style.panels(len(keys), 4 + style.text_width(colors) / 2, max(3.8, 1 + 0.17 * len(colors)))
     correlations = {}
     for ax, key, result in zip(axes, keys[1:], others, strict=False):
-        estimate = pair_with_truth(base, replace(result, function="iecp") if first.function == "iecp" else result)[0]
+        result = replace(result, function="iecp") if first.function == "iecp" else result
+        estimate = pair_with_truth(base, result, warn_of_guesses=False)[0]
         _scatter(ax, base, estimate, colors)
         ax.set(xlabel=style.literal(keys[0]), ylabel=style.literal(key))
         correlations[key] = metrics.by_column(base.to_numpy(), estimate.to_numpy())["r"]

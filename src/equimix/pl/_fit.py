@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from .._adata.store import Result, read_result, resolve_key
-from .._adata.truth import read_truth
+from .._adata.truth import read_truth, truth_in
 from .._utils.messages import InputError, require_count
 from . import _style as style
 from ._accuracy import against_truth
@@ -148,7 +148,7 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     if measure is not None:
         _ranked(axes[1], adata, result, measure)
     if has_truth:
-        against_truth(axes[-1], result, read_truth(adata, "truth"))
+        against_truth(axes[-1], result, read_truth(adata, truth_in(result.unit, adata)))
     facts = [f"{adata.n_obs:,} sample{'s' * (adata.n_obs > 1)}", f"{len(result.cell_types)} cell types"]
     if "method" in result.params:
         facts.append(f"{result.params['method']} with{'out' * (result.function == 'iecp')} a reference")

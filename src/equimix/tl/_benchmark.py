@@ -14,7 +14,7 @@ import pandas as pd
 from .._adata.check import check_bulk
 from .._adata.genes import match_genes
 from .._adata.store import read_result
-from .._adata.truth import pair_with_truth, read_truth
+from .._adata.truth import merge_truth, pair_with_truth, read_truth, truth_in
 from .._utils import metrics
 from .._utils.messages import EquimixWarning, InputError, listing, progress, require_choice, require_count, warn
 from .._utils.storable import storable_name
@@ -70,7 +70,9 @@ def benchmark(
         Anything that :func:`deconvolve` takes as ``method``, a list of such, or a dict that gives each a label.
     bulk
         Real samples to deconvolve instead of pseudo-bulk. Without a ``condition``, all cells form one reference. If
-        ``bulk.obs`` has the ``condition`` column, the references count as matched or mismatched.
+        ``bulk.obs`` has the ``condition`` column, the references count as matched or mismatched. If it has the
+        ``donor`` column, no sample is scored against its own donor's cells; without a ``condition`` that takes folds,
+        except of a finished reference, which is scored whole with a warning.
     truth
         The measured proportions of ``bulk``, as in :func:`evaluate`; by default its ``obsm["truth"]``, or
         ``obsm["truth_rna"]`` if it has that and ``unit="rna"``.
@@ -123,25 +125,33 @@ def benchmark(
         raise InputError("`truth` and `scale` describe real samples: pass those as `bulk=`.")
     if bulk is not None:
         check_bulk(bulk, scale=scale)
-        by_default = "truth_rna" if unit == "rna" and "truth_rna" in bulk.obsm else "truth"
-        known = read_truth(bulk, by_default if truth is None else truth)
+        known = read_truth(bulk, truth_in(unit, bulk) if truth is None else truth)
 
     cohort = Cohort.of(cells, cell_type=cell_type, donor=donor, condition=condition, layer=layer)
     if condition is not None and not cohort.has_conditions:
         raise InputError(f"All cells have one {condition!r}. Leave out `condition=` to cross-validate by donor.")
     labels = renaming(merge or {}, cohort.reference.cell_types)
     generator, column = np.random.default_rng(rng), condition or "condition"
-    plans = _plans(cohort, n_repeats, n_reference, n_test, generator, has_bulk=bulk is not None)
     if bulk is None:
         test = _Test.of_donors(cohort, unit, labels)
     else:
         match_genes(bulk.var, cohort.reference.var, samples=bulk.obs_names, cell_types=cohort.reference.cell_types)
-        test = _Test.of_bulk(bulk, known, donor or "donor", column)
+        test = _Test.of_bulk(bulk, merge_truth(known, labels), donor or "donor", column)
+    is_seen = test.origin["donor"].isin(cohort.samples["donor"].astype(str)) & (len(cohort.reference.donors) > 1)
+    if bulk is not None and is_seen.any() and isinstance(cells, Reference) and not cohort.has_conditions:
+        warn(
+            f"A finished reference is scored whole, and it holds the donors of {is_seen.sum()} bulk samples, which "
+            "flatters it. Pass the cells and `donor=` to hold each sample's donor out."
+        )
+        is_seen[:] = False
+    plans = _plans(cohort, n_repeats, n_reference, n_test, generator, uses_all=not (bulk is None or is_seen.any()))
+    if bulk is not None:
+        plans = _of_unseen_donors(plans, cohort, test.origin["donor"].where(is_seen))
     seeds = generator.integers(2**32, size=len(plans)).tolist()
 
     def jobs() -> Iterator[Any]:
         for repeat, (members, tested) in enumerate(plans):
-            part = test.take(tested) if bulk is None else test
+            part = test.take(tested)
             for name, samples in members.items():
                 reference = cohort.reference_of(samples)
                 for label, method in chosen.items():
@@ -188,16 +198,30 @@ def _plans(
     n_test: int | None,
     rng: np.random.Generator,
     *,
-    has_bulk: bool,
+    uses_all: bool,
 ) -> list[Plan]:
     if cohort.has_conditions:
         return [cohort.plan(n_reference, n_test, rng) for _ in range(n_repeats)]
     if not (n_reference is None and n_test is None):
         raise InputError("`n_reference` and `n_test` need a `condition`. Without one, every donor is used.")
-    if has_bulk:
+    if uses_all:
         return [({ALL: np.arange(len(cohort.samples))}, np.empty(0, dtype=np.intp))]
     require_count(n_repeats, "n_repeats", least=2)
     return cohort.folds(n_repeats, rng)
+
+
+def _of_unseen_donors(plans: list[Plan], cohort: Cohort, donors: pd.Series) -> list[Plan]:
+    """Each plan with the bulk samples whose donors are in none of its references. Among folds, a sample counts once."""
+    fair: list[Plan] = []
+    is_left = np.ones(len(donors), dtype=bool)
+    for members, _ in plans:
+        used = cohort.samples["donor"].astype(str).iloc[np.concatenate(list(members.values()))]
+        rows = np.flatnonzero(~donors.isin(used).to_numpy() & is_left)
+        is_left[rows] = cohort.has_conditions
+        fair += [(members, rows)] * bool(len(rows))
+    if not fair:
+        raise InputError("Every bulk sample's donor is in the references. Lower `n_reference`, or add other samples.")
+    return fair
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
 from .._adata.store import read_result, resolve_key, result_keys
-from .._adata.truth import pair_with_truth, read_truth
+from .._adata.truth import merge_truth, pair_with_truth, read_truth, truth_in
 from .._utils import metrics
 from .._utils.messages import require_choice
+from ..reference import renaming
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,9 +24,9 @@ def evaluate(
     adata: AnnData,
     key: str | Sequence[str] | None = None,
     *,
-    truth: str | pd.DataFrame = "truth",
+    truth: str | pd.DataFrame | None = None,
     by: Literal["result", "cell_type", "sample", "entry"] = "result",
-    merge: Mapping[str, str] | None = None,
+    merge: Mapping[str, str | Iterable[str]] | None = None,
 ) -> pd.DataFrame:
     """Score results against known proportions, beside the guess that all types have equal shares.
 
@@ -39,12 +40,13 @@ def evaluate(
     key
         Which results; by default all.
     truth
-        An entry of ``obsm``, or a samples x types table. It may be in percent (any value above 1), need not sum to 1,
-        and may have gaps. Simulations hold shares of cells in ``"truth"`` and shares of RNA in ``"truth_rna"``.
+        An entry of ``obsm``, or a samples x types table. It may be in percent, need not sum to 1, and may have gaps.
+        By default ``"truth"``, or a simulation's ``"truth_rna"`` for a result in shares of RNA.
     by
         What a row stands for.
     merge
-        Estimated types to add up under the truth's labels, such as ``{"CD4 T": "T", "CD8 T": "T"}``.
+        Types to add up under one label, such as ``{"CD4 T": "T", "CD8 T": "T"}`` or ``{"T": ["CD4 T", "CD8 T"]}``.
+        A truth that has the fine types is added up too.
 
     Returns
     -------
@@ -72,15 +74,20 @@ def evaluate(
     """
     require_choice(by, ("result", "cell_type", "sample", "entry"), "`by`")
     keys = [key] if isinstance(key, str) else list(key or result_keys(adata) or [resolve_key(adata, None)])
-    known = read_truth(adata, truth)
-    tables, n_types = [], known.shape[1]
-    for name in keys:
-        result = read_result(adata, name)
-        estimate, partners = pair_with_truth(known, result, merge)
+    results = {name: read_result(adata, name) for name in keys}
+    sources = {name: truth_in(result.unit, adata) if truth is None else "" for name, result in results.items()}
+    truths = {one: read_truth(adata, one if truth is None else truth) for one in dict.fromkeys(sources.values())}
+    every = [kind for result in results.values() for kind in result.cell_types]
+    labels = renaming(merge or {}, [*every, *(kind for known in truths.values() for kind in known.columns)])
+    truths = {source: merge_truth(known, labels) for source, known in truths.items()}
+    tables, n_types = [], max(len({labels[kind] for kind in result.cell_types}) for result in results.values())
+    for name, result in results.items():
+        estimate, partners = pair_with_truth(known := truths[sources[name]], result, labels)
         tables.append(score_table(known, estimate, by, result=name, unit=result.unit, partners=partners))
-        n_types = max(n_types, len({(merge or {}).get(label, label) for label in result.cell_types}))
-    equal = pd.DataFrame(1 / n_types, index=known.index, columns=known.columns)
-    tables.append(score_table(known, equal, by, result=BASELINE))
+    for source, known in truths.items():
+        equal = pd.DataFrame(1 / max(n_types, known.shape[1]), index=known.index, columns=known.columns)
+        is_second = source == "truth_rna" and len(truths) > 1
+        tables.append(score_table(known, equal, by, result=BASELINE + " of RNA" * is_second))
     return pd.concat(tables, ignore_index=True)
 
 

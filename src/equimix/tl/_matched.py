@@ -12,6 +12,7 @@ import pandas as pd
 from .. import pp
 from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
 from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
+from .._adata.spread import check_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import InputError, listing, warn
 from .._utils.parallel import thread_map
@@ -64,6 +65,7 @@ class Matched:
         elif coverage is not None:
             raise InputError("`coverage` is for sequenced methylation. Leave it out.")
         else:
+            check_spread(bulk, genes[0], reference.type_sums[:, genes[1]], adata.obs_names, scale)
             problem = replace(problem, reference=on_platform_of(problem.signal.survey.mean, reference, genes[1]))
         _check_overlap(problem, adata, match)
         return cls(problem, match, fitted)
