@@ -17,7 +17,19 @@ from .._utils.messages import EquimixWarning, InputError, logger
 from .._utils.parallel import limit_threads
 
 _KEYWORD = re.compile(r"`(\w+)(?:=([^`]*))?`")
-_RENAMED = {"rng": "seed", "key_added": "key"}
+_RENAMED = {"rng": "seed", "key_added": "key", "covariates": "covariate", "cell_types": "cell_type", "genes": "gene"}
+_CALL = re.compile(r"`(?:equimix\.)?((?:tl|pp|get|Reference)\.\w+)(?:\([^`]*\))?`")
+_QUALITY = re.compile(r"`obs\['\w+_(?:unexplained|fit|flagged)'\]`")
+_COMMANDS = {
+    "tl.deconvolve": "deconvolve",
+    "tl.iecp": "iecp",
+    "tl.markers": "markers",
+    "tl.name_types": "name",
+    "tl.choose_n_types": "choose-n-types",
+    "get.proportions": "proportions --merge",
+    "pp.reference": "reference",
+    "Reference.merge_types": "reference --merge",
+}
 
 
 class Command(click.Command):
@@ -38,13 +50,17 @@ class Command(click.Command):
             raise click.ClickException(f"Out of memory. {error}") from error
 
     def _with_options(self, message: str) -> str:
-        """Turn the keywords that a message names, such as `layer=`, into this command's options."""
+        """Turn the keywords that a message names, such as `layer=`, into options, and its functions into commands."""
         known = {name for parameter in self.params for name in parameter.opts}
 
         def option(keyword: re.Match[str]) -> str:
             name = "--" + _RENAMED.get(keyword[1], keyword[1]).replace("_", "-")
             return f"{name} {keyword[2] or ''}".strip() if name in known else keyword[0]
 
+        def command(call: re.Match[str]) -> str:
+            return f"`equimix {_COMMANDS[call[1]]}`" if call[1] in _COMMANDS else call[0]
+
+        message = _CALL.sub(command, _QUALITY.sub("the table of --quality", message))
         return _KEYWORD.sub(option, message)
 
     @contextmanager

@@ -22,6 +22,12 @@ def _load_work() -> Any:
     return _work
 
 
+def _load_results() -> Any:
+    from . import _results
+
+    return _results
+
+
 def _count_or_auto(context: click.Context, option: click.Parameter, value: str | None) -> int | str | None:
     return value if value in ("auto", None) else COUNT(value, option, context)
 
@@ -29,11 +35,7 @@ def _count_or_auto(context: click.Context, option: click.Parameter, value: str |
 @main.command(cls=Command)
 @click.argument("bulk", type=INPUT, nargs=-1, required=True)
 @click.option("--n-types", metavar="N|auto", callback=_count_or_auto, help="How many cell types, named ones included.")
-@click.option(
-    "--markers",
-    metavar="FILE|TISSUE",
-    help="A table of types and genes, a GMT file, or blood, brain, pancreas or tumour.",
-)
+@options.markers
 @options.covariates
 @click.option("--method", default="minvol", help="minvol, cam3, toast, prede, reffreeewas or cdseq.")
 @click.option(
@@ -67,9 +69,7 @@ def iecp(**given: Any) -> None:
 @click.option("--coverage", metavar="LAYER", help="For sequenced methylation, the layer of read numbers.")
 @click.option("--known-proportions", type=INPUT, help="Measured shares of some samples, which correct all: a table.")
 @options.named_values("--merge", "TYPE=LABEL", "Count a type under a coarser label of --known-proportions.")
-@click.option(
-    "--other", is_flag=True, help="In a table, give shares of the whole sample, with the unexplained as other."
-)
+@options.other
 @click.option(
     "--method", default="gls", help="gls, nnls, rpc, nusvr, music, music2, instaprism, blade, scaden or dissect."
 )
@@ -88,14 +88,92 @@ def deconvolve(**given: Any) -> None:
 
 
 @main.command(cls=Command)
-@click.argument("result", type=INPUT)
+@click.argument("bulk", type=INPUT, nargs=-1, required=True)
+@click.option("--most", type=click.IntRange(2), metavar="N", help="The largest number to consider.  [default: 12]")
+@options.covariates
+@options.bulk_reading
+@options.outputs("The criterion for each number: .csv or .tsv.", required=False)
+@options.plot
+def choose_n_types(**given: Any) -> None:
+    """Judge how many cell types the samples are mixed from.
+
+    \b
+    Example:
+      equimix choose-n-types counts.tsv --plot n_types.png
+    """
+    _load_results().choose_n_types(**given)
+
+
+@main.command(cls=Command)
+@options.result
+@options.markers
+@click.option("-r", "--reference", type=INPUT, help="A saved reference or a signature.")
+@options.named_values("--rename", "COMPONENT=NAME", "Your own decision.")
+@options.outputs("The named result: .h5ad, or .csv or .tsv with the proportions.", required=False)
+def name(**given: Any) -> None:
+    """Name the components that iecp found.
+
+    \b
+    Example:
+      equimix name result.h5ad --markers blood -o result.h5ad
+    """
+    _load_results().name(**given)
+
+
+@main.command(cls=Command)
+@options.result
+@click.option("--n-genes", type=COUNT, default=50, metavar="N", help="The most markers of a type.")
+@click.option("--min-score", type=float, default=0.5, help="The least specificity, up to 1.")
+@options.outputs("The markers: .csv or .tsv.", required=False)
+def markers(**given: Any) -> None:
+    """List each type's marker genes, and those of unexplained content.
+
+    \b
+    Example:
+      equimix markers result.h5ad --n-genes 10
+    """
+    _load_results().markers(**given)
+
+
+@main.command(cls=Command)
+@options.result
+@options.named_values("--merge", "TYPE=LABEL", "Add up the types of one label.")
+@options.other
+@options.outputs("The proportions: .csv or .tsv.", required=False)
+def proportions(**given: Any) -> None:
+    """Write a result's proportions, with types merged if asked.
+
+    \b
+    Example:
+      equimix proportions result.h5ad --merge "CD4 T=T" --merge "CD8 T=T" -o coarse.csv
+    """
+    _load_results().proportions(**given)
+
+
+@main.command(cls=Command)
+@options.result
+@click.option("--cell-type", "cell_types", metavar="TYPE", multiple=True, help="May be repeated.  [default: all]")
+@click.option("--gene", "genes", metavar="GENE", multiple=True, help="May be repeated.  [default: all]")
+@click.option("--groupby", metavar="COLUMN", help="Give a profile for each group instead of each sample.")
+@options.outputs("A row for each sample and type: .h5ad, .csv or .tsv.")
+def expression(**given: Any) -> None:
+    """Estimate each type's expression in each sample.
+
+    \b
+    Example:
+      equimix expression result.h5ad --groupby condition -o expression.csv
+    """
+    _load_results().expression(**given)
+
+
+@main.command(cls=Command)
+@options.result
 @click.option("--by", metavar="COLUMN", required=True, help="The samples' groups, or a number.")
 @click.option("--control", metavar="GROUP", help="What the other groups are compared with.  [default: the first]")
 @options.covariates
 @click.option("--subject", metavar="COLUMN", help="Which samples are of one person or animal.")
 @click.option("--relative-to", metavar="TYPE", help="Test the shares as ratios to this type.")
 @click.option("--samples", type=INPUT, help="A sample sheet, if the result lacks those columns.")
-@click.option("--key", metavar="NAME", help="Which result, if there are several.")
 @click.option("--abundance", type=OUTPUT, help="Write the test of the shares: .csv or .tsv.  [default: print it]")
 @click.option("--expression", type=OUTPUT, help="Write the test of the genes in each type: .csv or .tsv.")
 @click.option("--abundance-plot", type=OUTPUT, help="Draw the shares by group: .png, .pdf or .svg.")

@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import io, pl, tl
-from .._utils.messages import InputError
-from ..io._anndata import is_anndata
+from .. import pl, tl
 from . import _files as files
 from ._files import FIGURES, TABLES, Writer
+from ._results import read_stored
 
 
 def compare(
@@ -27,9 +26,7 @@ def compare(
     """Run :func:`equimix.tl.differential_abundance` and, if asked, :func:`equimix.tl.differential_expression`."""
     targets = [(abundance, TABLES), (expression, TABLES), (abundance_plot, FIGURES), (expression_plot, FIGURES)]
     files.check_outputs(targets, [result, samples])
-    if not is_anndata(result):
-        raise InputError(f"{result} is no h5ad. Write the result with `-o result.h5ad`, which keeps the samples too.")
-    adata = io.read_bulk(result, samples=samples)
+    adata = read_stored(result, samples)
     shares = tl.differential_abundance(adata, relative_to=relative_to, **options)
     writers: dict[Path | None, Writer] = {
         abundance: files.table_writer(shares),

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import anndata as ad
 import click
 import pandas as pd
 
-from .._adata.regroup import with_other
+from .._adata.regroup import merged, with_other
 from .._adata.store import read_result
 from .._utils.atomic import atomic_path, require_writable, save_h5ad
 from .._utils.messages import InputError
@@ -80,6 +80,21 @@ def write_all(
         raise InputError(f"Cannot write {path}, so any earlier file is left as it was: {cause}") from error
 
 
+def deliver(
+    table: pd.DataFrame,
+    outputs: Sequence[Path],
+    adata: ad.AnnData | None = None,
+    others: Mapping[Path | None, Writer] | None = None,
+) -> None:
+    """Write the table, or for an h5ad the object, with the ``others`` that have a path. Without outputs, print."""
+    writers = {
+        path: h5ad_writer(adata) if adata is not None and is_h5ad(path) else table_writer(table) for path in outputs
+    }
+    write_all(writers | {path: writer for path, writer in (others or {}).items() if path is not None})
+    if not outputs:
+        show(table)
+
+
 def h5ad_writer(adata: ad.AnnData) -> Writer:
     """Write the object with its columns as they are."""
     return partial(save_h5ad, adata)
@@ -109,12 +124,13 @@ def bulk_writer(adata: ad.AnnData) -> Writer:
     return table_writer(table.reset_index(names="gene", allow_duplicates=True))
 
 
-def figure_writer(draw: Callable[[], Figure]) -> Writer:
+def figure_writer(draw: Callable[[], Any]) -> Writer:
     """Draw the figure only when it is written."""
-    return partial(_save_figure, draw)
+    return partial(save_figure, draw)
 
 
-def _save_figure(draw: Callable[[], Figure], path: Path) -> None:
+def save_figure(draw: Callable[[], Figure], path: Path | IO[bytes]) -> None:
+    """Draw, save and close. Without a file name it is a PNG."""
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")  # a cluster has no display
@@ -129,9 +145,12 @@ def show(table: pd.DataFrame) -> None:
     click.echo(table.to_string(index=False, float_format="{:.3f}".format, formatters=tiny))
 
 
-def proportions_table(adata: ad.AnnData, key: str, *, other: bool = False) -> pd.DataFrame:
+def proportions_table(
+    adata: ad.AnnData, key: str | None, *, other: bool = False, merge: Mapping[str, str] | None = None
+) -> pd.DataFrame:
     """A row for each sample: its name, the types under their true names, and then any bounds."""
-    result = with_other(read_result(adata, key)) if other else read_result(adata, key)
+    result = merged(read_result(adata, key), merge) if merge else read_result(adata, key)
+    result = with_other(result) if other else result
     parts = {"": result.proportions, **dict(zip(("_lower", "_upper"), result.bounds or (), strict=False))}
     tables = [pd.DataFrame(values, adata.obs_names, result.cell_types).add_suffix(end) for end, values in parts.items()]
     return pd.concat(tables, axis=1).reset_index(names="sample", allow_duplicates=True)

@@ -63,9 +63,7 @@ labels = together(
     click.option("--donor", metavar="COLUMN", help="The cells' column of donors."),
     click.option("--condition", metavar="COLUMN", help="The cells' column of conditions."),
 )
-fitting = together(
-    named_values("--method-option", "NAME=VALUE", "A setting of the method, such as max_iter=50."),
-    click.option("--interval", type=float, help="Add bounds of this coverage, such as 0.9."),
+bulk_reading = together(
     modality,
     click.option("--layer", metavar="NAME", help="The layer of an h5ad that holds the bulk's values."),
     click.option(
@@ -74,8 +72,27 @@ fitting = together(
     click.option("--samples", type=INPUT, help="A sample sheet."),
     table,
     click.option("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),
+)
+fitting = together(
+    named_values("--method-option", "NAME=VALUE", "A setting of the method, such as max_iter=50."),
+    click.option("--interval", type=float, help="Add bounds of this coverage, such as 0.9."),
+    bulk_reading,
     outputs("The result: .h5ad with everything, or .csv or .tsv with the proportions.", required=False),
+    click.option("--quality", type=OUTPUT, help="Also write each sample's fit and flag: .csv or .tsv."),
+    click.option("--report", type=OUTPUT, help="Also write one page for a collaborator: .html."),
     plot,
     click.option("--groupby", metavar="COLUMN", help="Group the figure's samples by this annotation."),
     seed,
+)
+result = together(
+    click.argument("result", type=INPUT),
+    click.option("--key", metavar="NAME", help="Which result, if there are several."),
+)
+markers = click.option(
+    "--markers",
+    metavar="FILE|TISSUE",
+    help="A table of types and genes, a GMT file, or blood, brain, pancreas or tumour.",
+)
+other = click.option(
+    "--other", is_flag=True, help="In a table, give shares of the whole sample, with the unexplained as other."
 )

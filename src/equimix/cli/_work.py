@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ from . import _files as files
 from ._compare import compare
 from ._demo import demo
 from ._files import FIGURES, H5AD, TABLES
+from ._report import quality_table, write_report
+from ._results import marker_file
 
 __all__ = ["benchmark", "compare", "deconvolve", "demo", "evaluate", "iecp", "reference", "simulate"]
 
@@ -54,9 +57,9 @@ def iecp(*, equilibrate: str, markers: str | None, n_types: int | str | None, **
     """Run :func:`equimix.tl.iecp`."""
     if n_types is None and markers is None:
         raise click.UsageError("Give --n-types, or --markers.")
-    path = Path(markers) if markers and (Path(markers).is_file() or Path(markers).suffix) else None
+    path = marker_file(markers)
     options |= {"equilibrate": {"yes": True, "no": False}.get(equilibrate, equilibrate), "n_types": n_types or "auto"}
-    _fit(tl.iecp, also_read=[path], markers=io.read_markers(path) if path else markers, **options)
+    _fit(tl.iecp, also_read={"marker file": path}, markers=io.read_markers(path) if path else markers, **options)
 
 
 def deconvolve(*, reference: Path, reference_layer: str | None, known_proportions: Path | None, **options: Any) -> None:
@@ -76,7 +79,7 @@ def deconvolve(*, reference: Path, reference_layer: str | None, known_proportion
             raise InputError(message) from error
         tl.deconvolve(adata, built, known_proportions=_read_truth(known_proportions), **settings)
 
-    _fit(run, also_read=[reference, known_proportions], **options)
+    _fit(run, also_read={"reference": reference, "measured shares": known_proportions}, **options)
 
 
 def _fit(
@@ -88,31 +91,36 @@ def _fit(
     groupby: str | None,
     method: str,
     method_option: dict[str, str],
-    also_read: Sequence[Path | None] = (),
+    quality: Path | None,
+    report: Path | None,
+    also_read: dict[str, Path | None],
     other: bool = False,
     **options: Any,
 ) -> None:
     read = bulk_files(bulk, options["samples"])
     kept = read.pop() if len(read) == 1 and is_anndata(read[0]) else None
-    targets = [*((path, H5AD + TABLES) for path in outputs), (plot, FIGURES)]
-    files.check_outputs(targets, [*read, *also_read, options["samples"]], kept)
+    targets = [*((path, H5AD + TABLES) for path in outputs), (plot, FIGURES), (quality, TABLES), (report, (".html",))]
+    also_read["sample sheet"] = options["samples"]
+    files.check_outputs(targets, [*read, *also_read.values()], kept)
     configured = _configure(method, method_option)
     adata = io.read_bulk(bulk, **_take(options, "samples", "strand", *_TABLE_OPTIONS))
     if any(map(files.is_h5ad, outputs)):
         require_storable(adata)
     if groupby is not None:
-        if plot is None:
+        if plot is None and report is None:
             raise InputError("--groupby is for the figure. Add --plot, or leave it out.")
         from ..pl._style import groups_of
 
         groups_of(adata, groupby)
     run(adata, method=configured, **options)
     key = options["key_added"]
-    table = files.proportions_table(adata, key, other=other)
-    writers = {path: files.h5ad_writer(adata) if files.is_h5ad(path) else files.table_writer(table) for path in outputs}
-    files.write_all(writers, plot, lambda: pl.summary(adata, key, groupby=groupby))
-    if not outputs:
-        files.show(table)
+    inputs = {"bulk": bulk, **{role: [path] for role, path in also_read.items()}}
+    others: dict[Path | None, files.Writer] = {
+        plot: files.figure_writer(lambda: pl.summary(adata, key, groupby=groupby)),
+        quality: files.table_writer(quality_table(adata, key)),
+        report: partial(write_report, adata, key, inputs=inputs, groupby=groupby),
+    }
+    files.deliver(files.proportions_table(adata, key, other=other), outputs, adata, others)
 
 
 def _configure(name: str, settings: dict[str, str]) -> Method:
@@ -226,10 +234,8 @@ def evaluate(
     if plot is not None and len(keys) > 1:
         raise InputError(f"The figure shows one result, and there are several ({listing(keys)}). Choose with --key.")
     scores = tl.evaluate(adata, keys, truth=known, **options)
-    writers = dict.fromkeys(outputs, files.table_writer(scores))
-    files.write_all(writers, plot, lambda: pl.accuracy(adata, keys[0], truth=known, merge=options["merge"]))
-    if not outputs:
-        files.show(scores)
+    figure = files.figure_writer(lambda: pl.accuracy(adata, keys[0], truth=known, merge=options["merge"]))
+    files.deliver(scores, outputs, others={plot: figure})
 
 
 def benchmark(

@@ -79,6 +79,7 @@ def against_truth(
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """Draw the scatter. Return the estimate under the truth's names, and their colours: by default their partners'."""
     estimate, partners = pair_with_truth(known, result, merge)
+    ax.locator_params(nbins=5)
     by_partner = style.type_colors(result)
     paired = {name: by_partner[other] for name, other in zip(known, partners, strict=True) if other in by_partner}
     colors = style.colors_of(known.columns.tolist(), colors or paired)

@@ -99,7 +99,7 @@ def differential_abundance(
         ax.hlines(places, rows["lower"], rows["upper"], color=INK)
         fills = np.where(rows["qvalue"] < 0.05, INK, "white")
         ax.scatter(rows["log2_fold_change"], places, c=fills, edgecolors=INK, zorder=3)
-        ax.set_title(literal(contrast, 36), fontsize="medium")
+        ax.set_title(literal(contrast.replace(" vs ", "\nvs "), 64), fontsize="medium")
         ax.set_xlabel("log2 fold change" + ("" if relative_to is None else f"\nagainst {literal(relative_to, 30)}"))
     return figure
 

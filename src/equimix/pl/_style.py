@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.colors import is_color_like, to_hex
+from matplotlib.colors import is_color_like, to_hex, to_rgba_array
 from matplotlib.patches import Patch
 
 from .._adata.store import Result
@@ -29,21 +29,17 @@ ALERT = "#d62728"
 MANY_POINTS = 2000
 
 # Unlike the types' colours, since one figure can show both.
-_GROUP_COLORS = ("#24407a", "#e6a800", "#00897b", "#a3195b", "#6d6d6d", "#5cb8e6")
+_GROUP_COLORS = ("#37474f", "#b39ddb", "#a3195b", "#9ccc65", "#00897b", "#bcaaa4")
+# From Okabe and Ito's and Tol's schemes, in an order in which neighbours differ for colour-blind readers too.
+_HUES = ("#0072b2", "#e69f00", "#56b4e9", "#882255", "#f0e442", "#009e73", "#332288", "#cc79a7", "#663300", "#d55e00")
 _MAX_GROUPS = 60
 _LEGEND_ROWS = 20
 
 
 def _palette() -> list[str]:
-    """Strong hues, then their light versions, then other shades; no grey, which is for the background."""
-    pairs, shades = ([to_hex(colormaps[name](place)) for place in range(20)] for name in ("tab20", "tab20b"))
-    del pairs[14:16]
-    return (
-        pairs[::2]
-        + pairs[1::2]
-        + [shades[hue + shade] for shade in (0, 3, 1, 2) for hue in range(0, 20, 4)]
-        + ["#00441b", "#ffe119"]
-    )
+    """The hues, then lighter and darker versions of them; no grey, which is for the background."""
+    hues = to_rgba_array(_HUES)[:, :3]
+    return [to_hex(color) for shade in (hues, 0.55 + 0.45 * hues, 0.55 * hues, 0.3 + 0.5 * hues) for color in shade]
 
 
 def colors_of(names: Sequence[str], given: Mapping[str, str] | None = None) -> dict[str, str]:

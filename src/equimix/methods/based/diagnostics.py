@@ -15,7 +15,7 @@ from ..unknown.dilution import LEAST_AGREEMENT, agreement, generic_profile
 from ..unknown.profile import unknown_profile
 from .base import BasedProblem
 
-_MOST_UNEXPLAINED = 0.3
+MOST_UNEXPLAINED = 0.3
 # With fewer measured probes for each type, a sample's fit is scaled down.
 _PROBES_PER_TYPE = 3
 # Below this share in every sample, too little is unknown to have a profile.
@@ -53,7 +53,7 @@ def diagnose(problem: BasedProblem, shares: Floats, landmarks: Ints | None = Non
     if problem.modality == "methylation":  # a few probes can be fitted perfectly, and show nothing
         n_seen = np.concatenate(list(signal.map(lambda _, values: (values == values).sum(axis=1) // 2)))
         fit *= np.clip(n_seen / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
-    flagged = (unknown.share > _MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
+    flagged = (unknown.share > MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
     return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))
 
 
