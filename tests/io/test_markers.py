@@ -45,3 +45,9 @@ def test_what_is_ambiguous_is_refused(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(em.InputError, match=message):
         em.io.read_markers(tmp_path / name)
+
+
+def test_types_that_differ_in_case_are_one(tmp_path):
+    (tmp_path / "markers.csv").write_text("type,gene\nMono,LYZ\nMONO,CD14\nNK,GNLY\n")
+    with pytest.warns(em.EquimixWarning, match="were joined"):
+        assert em.io.read_markers(tmp_path / "markers.csv") == {"Mono": ["LYZ", "CD14"], "NK": ["GNLY"]}

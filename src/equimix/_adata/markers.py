@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from .._utils.messages import InputError, listing
+from .cells import one_spelling
 
 Markers: TypeAlias = Mapping[str, str | Iterable[str]] | pd.DataFrame
 
@@ -39,7 +40,10 @@ def marker_lists(source: Markers) -> dict[str, list[str]]:
     lists = {str(name): _names(genes) for name, genes in source.items()}
     if not any(lists.values()):
         raise InputError("There are no marker genes. Give them by type, such as `{'T cell': ['CD3D', 'CD3E']}`.")
-    return lists
+    joined: dict[str, list[str]] = {}
+    for name, spelling in one_spelling(list(lists)).items():
+        joined[spelling] = _names([*joined.get(spelling, ()), *lists[name]])
+    return joined
 
 
 def _names(genes: object) -> list[str]:

@@ -151,7 +151,7 @@ def _simplex_panel(
         side = "left" if x > 0.4 else "right" if x < -0.4 else "center"
         ax.text(1.1 * x, 1.12 * y, style.literal(name, 30), ha=side, va="center", fontsize="small")
     room = 1.15 + (0.5 * min(2.3, style.text_width(colors)) if len(colors) <= _NAMED_CORNERS else 0)
-    ax.set(aspect="equal", xlim=(-room, room), ylim=(-1.2, 1.2))
+    ax.set(aspect="equal", anchor="W", xlim=(-room, room), ylim=(-1.2, 1.2))
     ax.set_axis_off()
     return symbols
 
