@@ -242,3 +242,10 @@ def test_markers_are_expressed_genes_and_weak_evidence_gives_no_name():
     assert em.tl.markers(bulk)["gene"].str.startswith("gene").all()
     em.tl.name_types(bulk, {"one": MARKERS["type0"][:15], "other": MARKERS["type0"][5:], "B": MARKERS["type1"]})
     assert [name for name in bulk.obsm["iecp"] if not name.startswith("component")] == ["B"]
+
+
+@pytest.mark.parametrize("n_samples", [14, 20, 30])
+def test_rounding_does_not_change_a_blind_fit(n_samples):
+    bulk = cohort(n_samples=n_samples)[0]
+    rounded = as_bulk(bulk.X * np.random.default_rng(0).normal(1, 1e-7, bulk.shape), bulk.var_names)
+    assert rmse(shares(bulk, 4).to_numpy(), shares(rounded, 4).to_numpy()) < 0.001

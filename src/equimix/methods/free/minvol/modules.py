@@ -22,6 +22,8 @@ _QUIET, _BRIGHT, _VARIABLE = 0.25, 0.12, 0.2
 # A candidate's merit is its skew, plus this times its markers' log level, less this times its squared correlation with
 # each type so far.
 _LEVEL, _OVERLAP = 0.2, 1.3
+# Without it, directions of little skew wander, and rounding errors decide where they end.
+_INERTIA = 0.1
 _SCARCE, _LEAST_SKEW = 0.1, 0.25
 
 
@@ -71,9 +73,9 @@ def _skewed_loadings(values: Floats, size: int) -> Floats:
     values = values - values.mean(axis=1, keepdims=True)
     variances, axes = np.linalg.eigh(values @ values.T / values.shape[1])
     white = values.T @ (axes[:, -size:] / np.sqrt(np.maximum(variances[-size:], 0) + 1e-9))
-    turn = np.eye(size)
+    turn = np.diag(np.sign(np.sum(white**3, axis=0)))
     for _ in range(40):
-        left, _, right = np.linalg.svd(white.T @ (white @ turn) ** 2)
+        left, _, right = np.linalg.svd(white.T @ (white @ turn) ** 2 / len(white) + _INERTIA * turn)
         turn = left @ right
     # Types exclude each other, so their loadings are not quite orthogonal. More free steps would merge them.
     for _ in range(2):
