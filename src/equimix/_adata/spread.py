@@ -24,8 +24,9 @@ def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, 
     """Refuse samples that span too little to be linear, or too much for the logarithm that was stated."""
     if scale == "linear" or len(genes) < _LEAST_GENES:
         return
-    some = np.argsort(closure(profiles).mean(axis=0))[evenly_spaced(len(genes), _MOST_GENES)]
-    usual = _spans(np.vstack([profiles[:, some], closure(profiles).mean(axis=0)[some]]))
+    level = closure(profiles).mean(axis=0)
+    some = np.argsort(level)[evenly_spaced(len(genes), _MOST_GENES)]
+    usual = _spans(np.vstack([profiles[:, some], level[some]]))
 
     def spans(rows: slice) -> Floats:
         values = bulk.read(rows, genes[some])

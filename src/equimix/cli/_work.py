@@ -117,7 +117,7 @@ def _fit(
     inputs = {"bulk": bulk, **{role: [path] for role, path in also_read.items()}}
     others: dict[Path | None, files.Writer] = {
         plot: files.figure_writer(lambda: pl.summary(adata, key, groupby=groupby)),
-        quality: files.table_writer(quality_table(adata, key)),
+        quality: lambda path: files.table_writer(quality_table(adata, key))(path),
         report: partial(write_report, adata, key, inputs=inputs, groupby=groupby),
     }
     files.deliver(files.proportions_table(adata, key, other=other), outputs, adata, others)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from .._utils.messages import require_choice
 
-_OTHER_NAMES = {"pbmc": "blood", "islets": "pancreas", "tumor": "tumour", "tme": "tumour"}
+_OTHER_NAMES = {"pbmc": "blood", "islets": "pancreas", "tme": "tumour"}
 
 
 def markers(tissue: str, *, species: Literal["human", "mouse"] = "human") -> dict[str, list[str]]:

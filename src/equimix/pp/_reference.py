@@ -125,8 +125,7 @@ def reference(
     if (giants := are_libraries(totals)).any():
         warn(
             f"{giants.sum():,} rows have over 50 times the median cell's counts, so they were taken for libraries "
-            f"of sorted "
-            "bulk, whose depth is no cell size."
+            "of sorted bulk, whose depth is no cell size."
         )
         studies = studies.add_categories(_SORTED)
         studies[giants] = _SORTED

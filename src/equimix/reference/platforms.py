@@ -14,7 +14,7 @@ from scipy import sparse
 
 from .._utils.matrix import closure, indicator
 from .._utils.messages import listing, warn
-from .._utils.types import Floats, Ints
+from .._utils.types import Bools, Floats, Ints
 from ..solvers import least_squares
 from ._file import LABELS
 from ._reference import UNKNOWN, Reference
@@ -105,7 +105,7 @@ def _on_one_scale(
         warn_of_guessed_sizes(np.array(whole.cell_types)[np.unique(kind[is_guessed])])
 
     factors = _gene_factors(means / np.exp(depths)[:, None], sources[first], kind, say)
-    var = parts[0].var.loc[:, ~parts[0].var.columns.astype(str).str.startswith(_PLATFORM)]
+    var = parts[0].var.loc[:, ~_are_platforms(parts[0].var)]
     var = var.assign(
         **{
             _PLATFORM + name: np.log(row).astype(np.float32)
@@ -147,11 +147,18 @@ def warn_of_guessed_sizes(cell_types: np.ndarray) -> None:
     )
 
 
+def _are_platforms(var: pd.DataFrame) -> Bools:
+    return np.asarray(var.columns.astype(str).str.startswith(_PLATFORM))
+
+
+def has_platforms(reference: Reference) -> bool:
+    """Whether it was joined from studies whose platforms could be compared."""
+    return bool(_are_platforms(reference.var).sum() >= 2)
+
+
 def on_platform_of(bulk: Floats, reference: Reference, genes: Ints) -> Reference:
     """A joined reference on the mix of its studies' platforms that best explains the bulk's mean in these genes."""
-    columns = reference.var.loc[:, reference.var.columns.astype(str).str.startswith(_PLATFORM)]
-    if columns.shape[1] < 2:
-        return reference
+    columns = reference.var.loc[:, _are_platforms(reference.var)]
     factors, profiles = columns.to_numpy(np.float64), closure(reference.type_sums[:, genes]) * len(genes)
     # The genes that all types express show the platform whatever the composition is.
     common = np.flatnonzero(

@@ -21,7 +21,7 @@ from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality, Scale
 from ..methods.based.base import BasedProblem
 from ..reference import Reference
-from ..reference.platforms import on_platform_of
+from ..reference.platforms import has_platforms, on_platform_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -66,7 +66,9 @@ class Matched:
             raise InputError("`coverage` is for sequenced methylation. Leave it out.")
         else:
             check_spread(bulk, genes[0], reference.type_sums[:, genes[1]], adata.obs_names, scale)
-            problem = replace(problem, reference=on_platform_of(problem.signal.survey.mean, reference, genes[1]))
+            if has_platforms(reference):
+                reference = on_platform_of(problem.signal.survey.mean, reference, genes[1])
+                problem = replace(problem, reference=reference)
         _check_overlap(problem, adata, match)
         return cls(problem, match, fitted)
 

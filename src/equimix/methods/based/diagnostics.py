@@ -50,9 +50,6 @@ def diagnose(problem: BasedProblem, shares: Floats, landmarks: Ints | None = Non
     profiles, weights = signal.features(shared), signal.weights(shares, shared)
     unknown = estimate_unknown(signal, profiles, weights, landmarks)
     fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
-    if problem.modality == "methylation":  # a few probes can be fitted perfectly, and show nothing
-        n_seen = np.concatenate(list(signal.map(lambda _, values: (values == values).sum(axis=1) // 2)))
-        fit *= np.clip(n_seen / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
     flagged = (unknown.share > MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
     return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))
 
@@ -67,7 +64,10 @@ def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats,
         fit = agreement(samples[:, :n_genes], mixture[:, :n_genes], signal.modality)
         if signal.modality == "methylation":
             errors = (samples - mixture)[:, :n_genes] / 2
-            return fit, np.nansum(errors, axis=0), (errors == errors).sum(axis=0)
+            seen = errors == errors
+            # A few probes can be fitted perfectly, and show nothing.
+            trust = np.clip(seen.sum(axis=1) / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
+            return fit * trust, np.nansum(errors, axis=0), seen.sum(axis=0)
         ratios = np.log2((samples + _FLOOR) / (mixture + _FLOOR))
         return fit, ratios.sum(axis=0) - row_medians(ratios[:, expressed]).sum(), len(samples)
 
