@@ -38,9 +38,19 @@ def test_a_wrong_scale_is_named(values, scale, message):
         fit(values, scale=scale)
 
 
-def test_quantile_normalised_logs_are_refused_without_a_reference():
+@pytest.mark.parametrize(
+    "values",
+    [
+        QUANTILES,
+        LOGS + 40,
+        LOGS / LOGS.max(),
+        np.vstack([LOGS[:2], VALUES[2:].round()]),
+        (VALUES - VALUES.min(axis=0)) / np.ptp(VALUES, axis=0),
+    ],
+)
+def test_a_wrong_scale_is_named_without_a_reference(values):
     with pytest.raises(em.InputError, match="log-scaled"):
-        em.tl.iecp(as_bulk(QUANTILES, GENES), 4)
+        em.tl.iecp(as_bulk(values, [f"ENSG{number:011d}" for number in range(2000)]), 4)
 
 
 @pytest.mark.parametrize(("values", "scale"), [(VALUES / VALUES.max(), None), (VALUES + 20, None), (LOGS, "log2p1")])

@@ -7,8 +7,10 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import equimix as em
+from equimix.cli import main
 from tests.cli.test_commands import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
@@ -70,3 +72,15 @@ def test_quality_and_report_say_why_and_keep_names_as_text():
 
 def test_messages_name_commands():
     assert "run `equimix iecp` or `equimix deconvolve` first" in run("markers bulk.h5ad", status=1).output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [("turned.h5ad", "Transpose it."), ("bulk.h5ad --method music2", "--method-option condition=")],
+)
+def test_advice_is_for_the_command_line(arguments, advice):
+    ad.read_h5ad("bulk.h5ad").T.write_h5ad("turned.h5ad")
+    failed = CliRunner().invoke(main, f"deconvolve {arguments} -r ref.h5ad")
+    assert failed.exit_code == 1
+    assert advice in failed.output
+    assert "Python" not in failed.output

@@ -51,3 +51,11 @@ def test_types_that_differ_in_case_are_one(tmp_path):
     (tmp_path / "markers.csv").write_text("type,gene\nMono,LYZ\nMONO,CD14\nNK,GNLY\n")
     with pytest.warns(em.EquimixWarning, match="were joined"):
         assert em.io.read_markers(tmp_path / "markers.csv") == {"Mono": ["LYZ", "CD14"], "NK": ["GNLY"]}
+
+
+def test_dots_and_full_width_letters_make_no_new_type_but_numbered_clusters_stay_apart(tmp_path):
+    rows = "type,gene\nNK,GNLY\nNK.,NCR1\n\uff2e\uff2b,NKG7\nc1.1,LYZ\nc11,CD3E\nc1_1,CD14\n"
+    (tmp_path / "markers.csv").write_text(rows, encoding="utf-8")
+    with pytest.warns(em.EquimixWarning, match="were joined"):
+        found = em.io.read_markers(tmp_path / "markers.csv")
+    assert found == {"NK": ["GNLY", "NCR1", "NKG7"], "c1.1": ["LYZ", "CD14"], "c11": ["CD3E"]}

@@ -260,3 +260,13 @@ def test_plots_and_the_command(tmp_path, monkeypatch):
     np.testing.assert_allclose(
         em.pl.differential_abundance(shares).axes[0].collections[1].get_offsets()[:, 0], shares["log2_fold_change"]
     )
+
+
+def test_a_group_typed_in_another_case_is_no_third_group():
+    bulk = study(shift=1.5)
+    clean = em.tl.differential_abundance(bulk, "group", control="control")
+    bulk.obs.loc[bulk.obs_names[:2], "group"] = ["Control", "CASE."]
+    with pytest.warns(em.EquimixWarning, match="were joined"):
+        pd.testing.assert_frame_equal(em.tl.differential_abundance(bulk, "group", control="control"), clean)
+    bulk.obs["genotype"] = np.resize(["AA", "Aa", "aa"], bulk.n_obs)
+    assert em.tl.differential_abundance(bulk, "genotype")["contrast"].nunique() == 2

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from .._utils.matrix import as_array
 from .._utils.messages import InputError, listing, logger, require_choice, warn
+from .._utils.storable import plain_name
 from .._utils.types import Ints, Matrix
 from ..reference import is_saved_reference
 from .check import LARGEST_LOG, MAX_TYPES, are_equal
@@ -153,11 +154,13 @@ def in_memory(table: Any) -> pd.DataFrame:
 
 def read_column(cells: AnnData, column: str) -> pd.Series:
     """A column of ``obs``, in any letter case or spacing if only one fits."""
-    alike = [name for name in cells.obs.columns if _bare(str(name)) == _bare(str(column))]
+    alike = [name for name in cells.obs.columns if plain_name(str(name)) == plain_name(str(column))]
     if len(alike) == 1:
         column = alike[0]
     elif not alike and column in cells.var.columns:
-        raise InputError(f"{column!r} is in `var`, so the table is transposed. AnnData holds cells x genes: pass `.T`.")
+        raise InputError(
+            f"{column!r} describes the genes, so the cells are in columns. Transpose them (in Python: `.T`)."
+        )
     require_choice(column, cells.obs.columns, "`obs` column")
     return (cells.obs if isinstance(cells.obs, pd.DataFrame) else cells.obs[[column]].to_memory())[column]
 
@@ -179,14 +182,10 @@ def as_label(value: object) -> str | None:
     return None if text in _NO_LABEL else text
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"[\s_]", "", name).casefold()
-
-
 def one_spelling(names: list[str]) -> dict[str, str]:
-    """Each name's first spelling among those that differ only in case, spaces or underscores."""
+    """Each name's first spelling among those that differ only in case, spaces, dots or underscores."""
     first: dict[str, str] = {}
-    spelling = {name: first.setdefault(_bare(name) if len(name) > 1 else name, name) for name in names}
+    spelling = {name: first.setdefault(plain_name(name) if len(name) > 1 else name, name) for name in names}
     if joined := [f"{name} = {other}" for name, other in spelling.items() if name != other]:
         warn(f"Labels that differ only in case or spacing were joined: {listing(joined)}. Rename them if they differ.")
     return spelling

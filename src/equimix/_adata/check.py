@@ -158,17 +158,21 @@ def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
     if largest < _LEAST_LOG_MAXIMUM or _are_scaled_counts(values) or is_totalled:
         return False
     values = values[:, values.any(axis=0)]
-    n_genes, means = values.shape[1], values.mean(axis=0)
-    if n_genes < 50 or _is_cut_off(means) or _is_cut_off(values.max(axis=0)):
+    if values.shape[1] < 50 or _is_cut_off(values.mean(axis=0)) or _is_cut_off(values.max(axis=0)):
         return False
+    # On the linear scale the top genes are some 4 to 12 times the high ones, and vary that much more too.
+    level, variation = rises(values)
+    return level < 3.5 if np.isnan(variation) else level < 6 and variation < level**0.85
+
+
+def rises(values: Floats) -> tuple[float, float]:
+    """The top genes' mean and standard deviation over those of the high ones; NaN where samples do not differ."""
+    n_genes, means, spread = values.shape[1], values.mean(axis=0), values.std(axis=0)
     ranked = np.argsort(means)
     high, top = ranked[int(0.7 * n_genes) : int(0.9 * n_genes)], ranked[int(0.95 * n_genes) :]
-    # On the linear scale the top genes are some 4 to 12 times the high ones, and vary that much more too.
-    rise = np.median(means[top]) / np.median(means[high])
-    spread = values.std(axis=0)
-    if len(values) < 3 or np.median(spread[high]) < 1e-9:
-        return bool(rise < 3.5)
-    return bool(rise < 6 and np.median(spread[top]) / np.median(spread[high]) < rise**0.85)
+    usual = np.median(spread[high]) if len(values) > 2 else 0
+    variation = np.median(spread[top]) / usual if usual > 1e-9 else np.nan
+    return float(np.median(means[top]) / np.median(means[high])), float(variation)
 
 
 def _are_scaled_counts(values: Floats) -> bool:
@@ -213,7 +217,7 @@ def _check_shape(adata: AnnData) -> None:
     if look_like_genes(adata.obs_names) and not look_like_genes(adata.var_names) and n_samples > n_genes:
         raise InputError(
             f"The table looks transposed: its {n_samples:,} rows are named like genes ({listing(adata.obs_names[:3])}) "
-            f"and it has {n_genes:,} columns. AnnData holds samples x genes; pass `adata.T`."
+            f"and it has {n_genes:,} columns. Transpose it to samples x genes (in Python: `adata.T`)."
         )
 
 
@@ -254,8 +258,8 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
     empty = ~(most > 0)
     if empty.any():
         raise InputError(
-            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them, "
-            "for example with `scanpy.pp.filter_cells(adata, min_genes=1)`."
+            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them "
+            "(in Python: `scanpy.pp.filter_cells(adata, min_genes=1)`)."
         )
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from .._utils.matrix import indicator
 from .._utils.messages import InputError, listing, require_choice, warn
 from ..methods.differences.design import Adjustment, Design, basis_of
-from .cells import as_label
+from .cells import as_label, one_spelling
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,7 +23,7 @@ def column_names(columns: str | Iterable[str] | None) -> list[str]:
     return [] if columns is None else [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
 
 
-def read_column(adata: AnnData, name: str) -> pd.Series:
+def read_variable(adata: AnnData, name: str) -> pd.Series:
     """A complete column, as numbers or as the categories that occur."""
     require_choice(name, adata.obs.columns, "`obs` column")
     column = pd.Series(adata.obs[name])
@@ -33,7 +33,15 @@ def read_column(adata: AnnData, name: str) -> pd.Series:
         raise InputError(
             f"The column {name!r} has no value for {listing(column.index[gaps])}. Fill those in, or remove the samples."
         )
-    return column.astype(np.float64) if is_number else column.astype("category").cat.remove_unused_categories()
+    if is_number:
+        return column.astype(np.float64)
+    column = column.astype("category").cat.remove_unused_categories()
+    # Shorter labels may be genotypes, such as Aa and aa.
+    spelling = one_spelling(
+        [label for label in column.value_counts().index if isinstance(label, str) and len(label) > 2]
+    )
+    respelled = {label: usual for label, usual in spelling.items() if label != usual}
+    return column.where(~column.isin(respelled), column.astype(object).map(respelled)).cat.remove_unused_categories()
 
 
 def encode(column: pd.Series) -> pd.DataFrame:
@@ -45,7 +53,7 @@ def encode(column: pd.Series) -> pd.DataFrame:
 
 def read_covariates(adata: AnnData, names: Iterable[str], n_spare: int) -> np.ndarray:
     """Samples x an orthonormal basis of the centred covariates, which must leave ``n_spare`` degrees of freedom."""
-    values = np.column_stack([encode(read_column(adata, name)) for name in names])
+    values = np.column_stack([encode(read_variable(adata, name)) for name in names])
     basis = basis_of((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300))
     if adata.n_obs - basis.shape[1] < n_spare:
         raise InputError(
@@ -59,9 +67,9 @@ def read_design(
     adata: AnnData, by: str, control: object, covariates: str | Iterable[str] | None, subject: str | None
 ) -> Design:
     """Refuse, naming the columns, a comparison that the samples cannot support."""
-    column, names = read_column(adata, by), column_names(covariates)
+    column, names = read_variable(adata, by), column_names(covariates)
     contrasts, labels, per_unit = _contrasts(column, control)
-    adjustment = _units(contrasts, None if subject is None else read_column(adata, subject))
+    adjustment = _units(contrasts, None if subject is None else read_variable(adata, subject))
     if isinstance(column.dtype, pd.CategoricalDtype):
         n_units = pd.Series(np.count_nonzero(adjustment.average @ pd.get_dummies(column).to_numpy(float), axis=0))
         if (n_units < 2).any():
@@ -69,7 +77,7 @@ def read_design(
                 f"In {by!r}, {listing(column.cat.categories[n_units < 2])} has only one "
                 f"{'sample' if subject is None else repr(subject)}. A test needs two in each group; remove or merge it."
             )
-    parts = {name: encode(read_column(adata, name)).to_numpy() for name in names}
+    parts = {name: encode(read_variable(adata, name)).to_numpy() for name in names}
     parts = {name: values / (values.std(axis=0) + 1e-300) for name, values in parts.items()}
 
     def adjusted(names: Iterable[str]) -> Adjustment:

@@ -70,8 +70,8 @@ def match_genes(
     bulk_namings, reference_namings = list(_namings(bulk_var)), list(_namings(reference_var))
     bulk, reference = max(product(bulk_namings, reference_namings), key=lambda pair: _overlap(*pair))
     n_shared = _overlap(bulk, reference)
-    _refuse_transposed(samples, reference_namings, n_shared, "bulk", "`adata.T`")
-    _refuse_transposed(cell_types, bulk_namings, n_shared, "reference", "a table of cell types x genes (`table.T`)")
+    _refuse_transposed(samples, reference_namings, n_shared, "bulk")
+    _refuse_transposed(cell_types, bulk_namings, n_shared, "reference")
     if n_shared == 0:
         raise InputError(
             f"None of the bulk's {len(bulk_var):,} genes is among the reference's {len(reference_var):,}. "
@@ -171,14 +171,14 @@ def _overlap(one: _Naming, other: _Naming) -> float:
     return len(one.key_set & other.key_set)
 
 
-def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: float, side: str, fix: str) -> None:
+def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: float, side: str) -> None:
     if len(names) <= n_shared:
         return
     across = max(_overlap(*pair) for pair in product(_namings(pd.DataFrame(index=pd.Index(names))), genes))
     if across > max(1, n_shared):
         raise InputError(
             f"The {side} looks transposed: {across:,} of its row names are genes of the other table, but only "
-            f"{int(n_shared):,} of its column names. Pass {fix}."
+            f"{int(n_shared):,} of its column names. Transpose it (in Python: `.T`)."
         )
 
 
@@ -198,7 +198,7 @@ def _refuse_other_species(bulk: _Naming, reference: _Naming, shared: set[str]) -
             f"The bulk and the reference look like different species: {len(shared):,} symbols agree only in another "
             f"letter case, as human and mouse or rat symbols do (bulk {listing(sorted(spelled[0])[:3])}; reference "
             f"{listing(sorted(spelled[1])[:3])}). Use a reference of the bulk's species. If it is one, or you accept "
-            "equal symbols as orthologues, put both in upper case: `adata.var_names = adata.var_names.str.upper()`."
+            "equal symbols as orthologues, put both in upper case (in Python: `var_names.str.upper()`)."
         )
 
 

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from .._utils.messages import InputError, listing, warn
+from .._utils.storable import plain_name
 from ..methods.based.calibration import Measured
 from ..reference import renaming
-from .truth import plain_name, read_truth
+from .truth import read_truth
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -1,4 +1,4 @@
-"""Judge the bulk's scale by the reference: on the linear scale, both span about as many orders of magnitude."""
+"""Judge the bulk's scale by its span: linear samples cover about as many orders of magnitude as profiles do."""
 
 from __future__ import annotations
 
@@ -9,15 +9,21 @@ import numpy as np
 from .._utils.matrix import Samples, closure, evenly_spaced
 from .._utils.messages import InputError, listing
 from .._utils.parallel import thread_map
-from .._utils.types import Floats, Ints, Scale
+from .._utils.types import Bools, Floats, Ints, Scale
+from .check import probe, rises
+from .genes import look_like_genes
 
 if TYPE_CHECKING:
     import pandas as pd
+    from anndata import AnnData
 
 # On the evaluation data a sample's span is from 0.73 times the narrowest profile's to 1.14 times the widest's.
 # That of their logarithms is at most 0.42 times the narrowest.
 _NARROW, _WIDE = 0.45, 1.7
 _LEAST_GENES, _MOST_GENES = 100, 3000
+# The least span of a real transcriptome, and the genes that make one. Its top genes vary over three times as much as
+# its high ones, and their logarithms at most 1.33 times, however they are shifted or squeezed.
+_REAL_SPAN, _TRANSCRIPTOME, _LEVEL_VARIATION = 2.2, 1000, 1.4
 
 
 def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, scale: Scale | None) -> None:
@@ -27,25 +33,51 @@ def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, 
     level = closure(profiles).mean(axis=0)
     some = np.argsort(level)[evenly_spaced(len(genes), _MOST_GENES)]
     usual = _spans(np.vstack([profiles[:, some], level[some]]))
-
-    def spans(rows: slice) -> Floats:
-        values = bulk.read(rows, genes[some])
-        return np.where((values % 1).any(axis=1), _spans(values), np.nan)  # counts are linear, however shallow
-
-    found = np.concatenate(list(thread_map(spans, bulk.blocks())))
-    is_narrow, is_wide = found < _NARROW * np.fmin.reduce(usual), found > _WIDE * np.fmax.reduce(usual)
+    found, is_fractional = _spans_of(bulk, genes[some])
+    is_narrow = is_fractional & (found < _NARROW * np.fmin.reduce(usual))
+    is_wide = is_fractional & (found > _WIDE * np.fmax.reduce(usual))
     if scale is not None and (is_narrow | is_wide).mean() > 0.5:
         raise InputError(
             f"With `scale={scale!r}` undone, the genes span far {'less' if is_narrow.any() else 'more'} than the "
             "reference's do, so that is not their logarithm. State the right base, or give the linear values."
         )
-    if scale is None and is_narrow.any():
+    if scale is None:
+        _refuse_narrow(is_narrow, found, float(np.nanmedian(usual)), names)
+
+
+def check_own_spread(bulk: Samples, adata: AnnData) -> None:
+    """Without a reference, refuse samples that span far less than their cohort or than any transcriptome."""
+    some = probe(bulk)
+    expressed = np.flatnonzero(some.any(axis=0))
+    if len(expressed) < _TRANSCRIPTOME:
+        return
+    genes = expressed[np.argsort(some.mean(axis=0)[expressed])[evenly_spaced(len(expressed), _MOST_GENES)]]
+    found, is_fractional = _spans_of(bulk, genes)
+    usual = float(np.quantile(np.nan_to_num(found), 0.75))
+    if usual < _REAL_SPAN and rises(some[:, genes])[1] < _LEVEL_VARIATION and look_like_genes(adata.var_names):
+        usual = _REAL_SPAN
+    _refuse_narrow(is_fractional & (found < _NARROW * min(usual, _REAL_SPAN)), found, usual, adata.obs_names)
+
+
+def _refuse_narrow(is_narrow: Bools, spans: Floats, usual: float, names: pd.Index) -> None:
+    if is_narrow.any():
         raise InputError(
-            f"In {is_narrow.sum():,} of {len(found):,} samples ({listing(names[is_narrow])}) the top genes are only "
-            f"{np.exp(np.median(found[is_narrow])):.1f} times the middling ones, against "
-            f"{np.exp(np.nanmedian(usual)):.0f} in the reference. They look log-scaled, or scaled gene by gene. Use "
-            "counts or TPM, state the logarithm of all samples with `scale=`, or pass `scale='linear'` if they are so."
+            f"In {is_narrow.sum():,} of {len(spans):,} samples ({listing(names[is_narrow])}) the top genes are only "
+            f"{np.exp(np.median(spans[is_narrow])):.1f} times the middling ones, where about {np.exp(usual):.0f} is "
+            "expected. They look log-scaled, or scaled gene by gene. Use counts or TPM, state the logarithm of all "
+            "samples with `scale=`, or pass `scale='linear'` if they are so."
         )
+
+
+def _spans_of(bulk: Samples, genes: Ints) -> tuple[Floats, Bools]:
+    """Each sample's span, and whether it has fractions: counts are linear, however shallow."""
+
+    def spans(rows: slice) -> Floats:
+        values = bulk.read(rows, genes)
+        return np.vstack([_spans(values), (values % 1).any(axis=1)])
+
+    found, is_fractional = np.hstack(list(thread_map(spans, bulk.blocks())))
+    return found, is_fractional > 0
 
 
 def _spans(values: Floats) -> Floats:

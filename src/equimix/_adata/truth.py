@@ -11,7 +11,7 @@ import pandas as pd
 
 from .._utils.messages import InputError, listing, require_choice, warn
 from .._utils.metrics import match_columns
-from .._utils.storable import storable_name
+from .._utils.storable import plain_name
 from .store import Result, stored_labels
 
 if TYPE_CHECKING:
@@ -116,11 +116,6 @@ def pair_with_truth(
         warn(f"The truth has nothing for {listing(extra)}, which is not scored. `merge=` maps names to the truth's.")
     paired = {name: estimate[partner[name]].to_numpy() if name in partner else 0.0 for name in truth.columns}
     return pd.DataFrame(paired, index=truth.index), [partner.get(name, "") for name in truth.columns]
-
-
-def plain_name(name: str) -> str:
-    """A name without what is likely to differ between two tables."""
-    return re.sub(r"[\s_.]", "", storable_name(name)).casefold()
 
 
 def _are_numbered(names: list[str]) -> bool:

@@ -1,5 +1,7 @@
 """The names and values that survive h5ad and zarr."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -17,6 +19,12 @@ def storable_name(name: object) -> str:
     """A column name or key that h5ad and zarr can write: slashes, which they take for paths, become ``|``."""
     text = str(name).replace("/", "|").replace("\\", "|")
     return text + "_" if text in _RESERVED else text
+
+
+def plain_name(name: str) -> str:
+    """A label without what is likely to differ between two tables. Cluster 1.1 is still not cluster 11."""
+    words = re.sub(r"[\s_.]+", " ", storable_name(unicodedata.normalize("NFKC", name))).casefold()
+    return re.sub(r"(?<!\d) | (?!\d)", "", words)
 
 
 def storable_names(names: Iterable[object]) -> list[str]:

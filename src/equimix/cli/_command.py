@@ -20,6 +20,8 @@ _KEYWORD = re.compile(r"`(\w+)(?:=([^`]*))?`")
 _RENAMED = {"rng": "seed", "key_added": "key", "covariates": "covariate", "cell_types": "cell_type", "genes": "gene"}
 _CALL = re.compile(r"`(?:equimix\.)?((?:tl|pp|get|Reference)\.\w+)(?:\([^`]*\))?`")
 _QUALITY = re.compile(r"`obs\['\w+_(?:unexplained|fit|flagged)'\]`")
+_PYTHON_ONLY = re.compile(r" \(in Python: `[^`]*`\)")
+_METHOD = re.compile(r"`(?:method=)?(?:em|equimix)\.methods\.\w+\(([^`]*)\)`")
 _COMMANDS = {
     "tl.deconvolve": "deconvolve",
     "tl.iecp": "iecp",
@@ -60,6 +62,10 @@ class Command(click.Command):
         def command(call: re.Match[str]) -> str:
             return f"`equimix {_COMMANDS[call[1]]}`" if call[1] in _COMMANDS else call[0]
 
+        def settings(method: re.Match[str]) -> str:
+            return " ".join(f"--method-option {setting}" for setting in method[1].replace("'", "").split(", "))
+
+        message = _METHOD.sub(settings, _PYTHON_ONLY.sub("", message))
         message = _CALL.sub(command, _QUALITY.sub("the table of --quality", message))
         return _KEYWORD.sub(option, message)
 

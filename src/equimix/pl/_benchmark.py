@@ -78,6 +78,8 @@ def _boxes(table: pd.DataFrame) -> Figure:
 
 
 def _heatmaps(table: pd.DataFrame, metric: str) -> Figure:
+    if table[metric].isna().all():
+        raise InputError("No fit had enough samples for a correlation. Draw 'rmse', or test more donors.")
     methods, cell_types, matchings = table["method"].unique(), table["cell_type"].unique(), _matchings(table)
     keys = ["condition", "matching", "cell_type", "method"]
     medians = table.groupby([*keys, "repeat"])[metric].first().groupby(keys).median().unstack("method")

@@ -96,7 +96,12 @@ def _ranked(ax: Axes, adata: AnnData, result: Result, measure: str) -> None:
         bbox=box,
     )
     # A fixed least range keeps small differences from looking alarming.
-    ax.set_ylim((min(0.8, np.nanmin(values) - 0.05), 1) if is_fit else (0, max(0.25, 1.05 * np.nanmax(values))))
+    shortfall = 1 - values[order] if is_fit else values[order]
+    # All but the worst fifth lie below the list, and must leave it a third of the height.
+    reach = max(0.2 if is_fit else 0.25, 1.05 * np.nanmax(shortfall), 1.5 * shortfall[len(order) // 5])
+    ax.set_ylim((1 - reach, 1) if is_fit else (0, reach))
+    if reach > 1:
+        ax.set_yticks(np.linspace(0, 1, 5))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     ax.set(xlabel="Samples, worst first", ylabel="Fit" if is_fit else "Unexplained share")
     verdict = f"{flagged.sum():,} of {adata.n_obs:,} samples flagged" if "flagged" in result.obs else "Unexplained"

@@ -104,6 +104,8 @@ def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | Non
     if criterion == "signal_to_noise":
         label = "Last component over the next"
         ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter("{x:g}" if rows["value"].max() < 10 * rows["value"].min() else "")
     doubt = f", but {plausible.min()} to {plausible.max()} are plausible" if len(plausible) > 1 else ""
     title = "".join(f"{count} types{doubt}" for count in chosen["n_types"])
     ax.set(xlabel="Number of cell types", ylabel=label, title=title)

@@ -33,7 +33,7 @@ def from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None, 
     if len(names) > MAX_TYPES:
         raise InputError(
             f"The table has {len(names):,} rows ({listing(names, 3)}), and the limit is {MAX_TYPES} cell types. If "
-            "the rows are genes, pass `table.T`."
+            "the rows are genes, transpose it (in Python: `table.T`)."
         )
     table = table.infer_objects()  # transposing a table that had a text column leaves numbers as objects
     if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in "iufb"]:

@@ -11,6 +11,7 @@ import numpy as np
 from .._adata.check import check_bulk, check_n_types
 from .._adata.design import read_covariates
 from .._adata.sex import sex_linked
+from .._adata.spread import check_own_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import InputError, listing, require_choice
 from .._utils.types import Bools, Floats, Modality, Scale
@@ -52,7 +53,11 @@ class Normalized:
         require_choice(normalization, (*get_args(Normalization), None), "normalisation")
         samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
         check_n_types(n_types, adata.n_obs, int(mask.sum()))
-        require_memory(24 * adata.n_obs * mask.sum(), "Fitting these samples", "Choose fewer genes with `mask_var=`.")
+        if scale is None and modality == "expression":
+            check_own_spread(samples, adata)
+        require_memory(
+            24 * adata.n_obs * mask.sum(), "Fitting these samples", "Give fewer genes (in Python: `mask_var=`)."
+        )
         x, depth = samples.read(genes=None if mask.all() else np.flatnonzero(mask)), np.ones(adata.n_obs)
         if (empty := ~(np.fmax.reduce(x, axis=1) > 0)).any():
             raise InputError(f"The samples {listing(adata.obs_names[empty])} are empty in the genes of `mask_var`.")

@@ -82,7 +82,7 @@ class CDSeq(FreeMethod):
         if self.n_reads is None and np.abs(reads - problem.x).sum() > 0.3 * problem.x.sum():
             raise InputError(
                 f"CDSeq models read counts, but these values are too small for that (a sample's sum to {total:.3g}). "
-                "Give counts, or state a depth with `method=equimix.methods.CDSeq(n_reads=100_000)`."
+                "Give counts, or state a depth with `method=equimix.methods.CDSeq(n_reads=100000)`."
             )
         reads = np.ascontiguousarray(reads.T, dtype=np.int64)
         (n_genes, n_samples), n_averaged = reads.shape, int(np.ceil(_AVERAGED_SHARE * self.n_iter))
