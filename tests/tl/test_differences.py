@@ -270,3 +270,15 @@ def test_a_group_typed_in_another_case_is_no_third_group():
         pd.testing.assert_frame_equal(em.tl.differential_abundance(bulk, "group", control="control"), clean)
     bulk.obs["genotype"] = np.resize(["AA", "Aa", "aa"], bulk.n_obs)
     assert em.tl.differential_abundance(bulk, "genotype")["contrast"].nunique() == 2
+
+
+def test_a_large_cohort_of_three_types_gets_finite_changes():
+    cells = em.datasets.cohort(6, cells_per_donor=600, n_genes=1500, n_types=3)
+    bulk = em.sim.mixtures(cells, 500)
+    bulk.obs["group"] = np.resize(["a", "b"], 500)
+    bulk.X[1::2, :60] *= 4
+    em.tl.deconvolve(bulk, cells, donor="donor")
+    found = em.tl.differential_expression(bulk, "group")
+    assert np.isfinite(found[["log2_fold_change", "lower", "upper", "qvalue"]]).all(axis=None)
+    planted = found[found["gene"].isin(bulk.var_names[:60]) & (found["part"] > 0.3)]
+    assert planted["log2_fold_change"].median() == pytest.approx(2, abs=0.5)

@@ -87,7 +87,8 @@ class _Hypotheses:
         """Genes x hypotheses x sizes, weighted within each kind; and that of no change, on the same scale."""
         members, sizes, steps = self.members, self.sizes.astype(np.float32), np.gradient(self.sizes).astype(np.float32)
         parts = (evidence.parts @ members.T).astype(np.float32)[..., None]
-        gram = (evidence.gram @ members.T * members.T).sum(axis=1)[..., None]
+        # The parts of all known types add up to a constant, so their sum of squares is rounding error of either sign.
+        gram = np.maximum((evidence.gram @ members.T * members.T).sum(axis=1), 0)[..., None]
         products = (evidence.products @ members.T).astype(np.float32)[..., None]
         parts[:, -1], gram[:, -1], products[:, -1] = 1, 0, 0
         moves: Floats
