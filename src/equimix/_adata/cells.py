@@ -158,9 +158,7 @@ def read_column(cells: AnnData, column: str) -> pd.Series:
     if len(alike) == 1:
         column = alike[0]
     elif not alike and column in cells.var.columns:
-        raise InputError(
-            f"{column!r} is in `var`, so the cells are transposed. Turn them back (in Python: `.T`)."
-        )
+        raise InputError(f"{column!r} is in `var`, so the cells are transposed. Turn them back (in Python: `.T`).")
     require_choice(column, cells.obs.columns, "`obs` column")
     return (cells.obs if isinstance(cells.obs, pd.DataFrame) else cells.obs[[column]].to_memory())[column]
 

@@ -25,6 +25,7 @@ _METHOD = re.compile(r"`(?:method=)?(?:em|equimix)\.methods\.\w+\(([^`]*)\)`")
 _COMMANDS = {
     "tl.deconvolve": "deconvolve",
     "tl.iecp": "iecp",
+    "tl.train": "train",
     "tl.markers": "markers",
     "tl.name_types": "name",
     "tl.choose_n_types": "choose-n-types",

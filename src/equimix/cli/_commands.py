@@ -71,7 +71,9 @@ def iecp(**given: Any) -> None:
 @options.named_values("--merge", "TYPE=LABEL", "Count a type under a coarser label of --known-proportions.")
 @options.other
 @click.option(
-    "--method", default="gls", help="gls, nnls, rpc, nusvr, music, music2, instaprism, blade, scaden or dissect."
+    "--method",
+    default="gls",
+    help="gls, nnls, rpc, nusvr, music, music2, instaprism, blade, scaden, dissect, or a trained network's .npz.",
 )
 @options.fitting
 @click.option("--key", "key_added", default="deconv", help="The result's name in an h5ad.")
@@ -89,8 +91,27 @@ def deconvolve(**given: Any) -> None:
 
 @main.command(cls=Command)
 @click.argument("bulk", type=INPUT, nargs=-1, required=True)
+@click.option("-r", "--reference", type=INPUT, required=True, help="A saved reference of single cells.")
+@click.option("--method", default="scaden", help="scaden or dissect.")
+@options.method_option
+@options.bulk_reading
+@options.outputs("The network: .npz.")
+@options.seed
+def train(**given: Any) -> None:
+    """Train a network once, for `deconvolve --method network.npz`.
+
+    \b
+    Example:
+      equimix train counts.tsv --reference reference.h5ad -o network.npz
+    """
+    _load_work().train(**given)
+
+
+@main.command(cls=Command)
+@click.argument("bulk", type=INPUT, nargs=-1, required=True)
 @click.option("--most", type=click.IntRange(2), metavar="N", help="The largest number to consider.  [default: 12]")
 @options.covariates
+@options.modality
 @options.bulk_reading
 @options.outputs("The criterion for each number: .csv or .tsv.", required=False)
 @options.plot

@@ -28,6 +28,7 @@ Writer: TypeAlias = Callable[[Path], object]
 
 H5AD = (".h5ad",)
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+NETWORKS = (".npz",)
 FIGURES = (".png", ".pdf", ".svg")
 
 _FORMULA = r"(?='*[=+\-@\t\r])"

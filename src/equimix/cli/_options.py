@@ -64,7 +64,6 @@ labels = together(
     click.option("--condition", metavar="COLUMN", help="The cells' column of conditions."),
 )
 bulk_reading = together(
-    modality,
     click.option("--layer", metavar="NAME", help="The layer of an h5ad that holds the bulk's values."),
     click.option(
         "--scale", metavar="NAME", help="linear, or the logarithm to undo, such as log2 or log2p1; percent or mvalue."
@@ -73,9 +72,11 @@ bulk_reading = together(
     table,
     click.option("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),
 )
+method_option = named_values("--method-option", "NAME=VALUE", "A setting of the method, such as max_iter=50.")
 fitting = together(
-    named_values("--method-option", "NAME=VALUE", "A setting of the method, such as max_iter=50."),
+    method_option,
     click.option("--interval", type=float, help="Add bounds of this coverage, such as 0.9."),
+    modality,
     bulk_reading,
     outputs("The result: .h5ad with everything, or .csv or .tsv with the proportions.", required=False),
     click.option("--quality", type=OUTPUT, help="Also write each sample's fit and flag: .csv or .tsv."),

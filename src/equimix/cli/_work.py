@@ -29,11 +29,11 @@ from ..reference import Reference
 from . import _files as files
 from ._compare import compare
 from ._demo import demo
-from ._files import FIGURES, H5AD, TABLES
+from ._files import FIGURES, H5AD, NETWORKS, TABLES
 from ._report import quality_table, write_report
 from ._results import marker_file
 
-__all__ = ["benchmark", "compare", "deconvolve", "demo", "evaluate", "iecp", "reference", "simulate"]
+__all__ = ["benchmark", "compare", "deconvolve", "demo", "evaluate", "iecp", "reference", "simulate", "train"]
 
 _TABLE_OPTIONS = ("genes_in", "decimal", "sheet")
 _AS_JSON = {"True": "true", "False": "false", "None": "null"}
@@ -123,7 +123,30 @@ def _fit(
     files.deliver(files.proportions_table(adata, key, other=other), outputs, adata, others)
 
 
+def train(
+    *,
+    bulk: Sequence[Path],
+    reference: Path,
+    method: str,
+    method_option: dict[str, str],
+    outputs: Sequence[Path],
+    **options: Any,
+) -> None:
+    """Run :func:`equimix.tl.train`."""
+    read = [*bulk_files(bulk, options["samples"]), options["samples"], reference]
+    files.check_outputs([(path, NETWORKS) for path in outputs], read)
+    configured: Any = _configure(method, method_option)
+    adata = io.read_bulk(bulk, **_take(options, "samples", "strand", *_TABLE_OPTIONS))
+    network = tl.train(adata, io.read_reference(reference), method=configured, **options)
+    files.write_all(dict.fromkeys(outputs, network.write))
+    click.echo(repr(network))
+
+
 def _configure(name: str, settings: dict[str, str]) -> Method:
+    if name.lower().endswith(NETWORKS):
+        if settings:
+            raise InputError("A trained network's settings are fixed. Leave out --method-option.")
+        return io.read_network(name)
     method: Any = find_method(name, Method)
     defaults, values = method.options(), {}
     for setting, text in settings.items():

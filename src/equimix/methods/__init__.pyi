@@ -7,6 +7,7 @@ from .based.instaprism import InstaPrism as InstaPrism
 from .based.music import Music as Music
 from .based.music2 import Music2 as Music2
 from .based.neural import Dissect as Dissect
+from .based.neural import Network as Network
 from .based.neural import Scaden as Scaden
 from .based.nnls import NNLS as NNLS
 from .based.nusvr import NuSVR as NuSVR

@@ -10,3 +10,4 @@ from ._markers import markers as markers
 from ._markers import profiles as profiles
 from ._name_types import name_types as name_types
 from ._separability import separability as separability
+from ._train import train as train

@@ -6,8 +6,11 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+import equimix as em
 from equimix import InputError
+from equimix.cli import main
 from equimix.methods import Dissect, Scaden
 from tests.methods.based.support import rmse, run, shares
 
@@ -55,3 +58,17 @@ def test_consistency_loss_depends_on_every_real_sample():
     )
     assert (np.abs(gradient).sum(axis=1) > 0).all()
     assert set(np.concatenate(list(islice(nn.batches(10, 4, rng), 10)))) == set(range(10))
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("kind", [Scaden, Dissect])
+def test_a_saved_network_gives_what_training_anew_does(kind, bulk, reference, tmp_path, monkeypatch):
+    pytest.importorskip("optax")
+    monkeypatch.chdir(tmp_path)
+    expected = shares(bulk, reference, kind(n_steps=10, n_mixtures=200))
+    bulk.write_h5ad("bulk.h5ad")
+    reference.write("reference.h5ad")
+    line = f"train bulk.h5ad -r reference.h5ad --method {kind.__name__} -o net.npz"
+    done = CliRunner().invoke(main, line + " --method-option n_steps=10 --method-option n_mixtures=200")
+    assert done.exit_code == 0, done.output
+    np.testing.assert_allclose(shares(bulk[3:5], reference, em.io.read_network("net.npz")), expected[3:5], atol=1e-6)

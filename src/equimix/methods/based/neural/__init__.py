@@ -5,6 +5,7 @@ Both minimise the mean of ``|network(mixture) - shares|^2``. DISSECT adds the sa
 """
 
 from .dissect import Dissect
+from .network import Network
 from .scaden import Scaden
 
-__all__ = ["Dissect", "Scaden"]
+__all__ = ["Dissect", "Network", "Scaden"]

@@ -15,6 +15,7 @@ from ...._utils.messages import InputError, require_count
 from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
 from ..common import add_mixtures, by_name, cells_at_equal_totals, require_cells, require_positive, top_markers
+from .network import Layers, Network, gene_labels
 
 _LEAST_MEAN_CPM = 0.3
 _MIXTURES_PER_TYPE = 1000
@@ -35,15 +36,18 @@ class TrainingData:
 class Neural(BasedMethod):
     """An ensemble of networks that learn shares from simulated mixtures. The subclasses document the options."""
 
-    n_steps: int = 5000
+    n_steps: int = 500
     learning_rate: float
     batch_size: int
     n_mixtures: int | None = None
-    cells_per_mixture: int
-    genes_per_type: int | None = None
+    cells_per_mixture: int = 100
+    genes_per_type: int | None = 100
+    gene_noise: float = 0.3
 
     def __post_init__(self) -> None:
         require_positive(self.learning_rate, "learning_rate")
+        if self.gene_noise != 0:
+            require_positive(self.gene_noise, "gene_noise")
         for name in ("n_steps", "batch_size", "cells_per_mixture"):
             require_count(getattr(self, name), name)
         for name in ("n_mixtures", "genes_per_type"):
@@ -59,18 +63,25 @@ class Neural(BasedMethod):
         """The total that mixtures and real samples are scaled to."""
 
     @abstractmethod
-    def _predictions(self, data: TrainingData, rng: np.random.Generator) -> list[Floats]:
-        """Train each network, and return its shares for ``data.bulk``."""
+    def _members(self, data: TrainingData, rng: np.random.Generator) -> list[Layers]:
+        """Train each network."""
 
     def fit(self, problem: BasedProblem) -> BasedFit:
+        network = self.train(problem)
+        return BasedFit(network.shares(problem), details={"n_features": len(network.genes)})
+
+    def train(self, problem: BasedProblem) -> Network:
+        """The trained ensemble, for the genes that these samples express."""
         if not (find_spec("jax") and find_spec("optax")):
             raise ImportError(f"The method {self.name!r} needs JAX and optax: pip install 'equimix[deep]'")
         cells, type_codes = require_cells(problem, f"The method {self.name!r} trains on mixtures of cells")
-        genes, order = self._features(problem), by_name(problem)
-        data = self._simulate(problem, cells, type_codes, genes, order)
-        shares = np.empty((len(order), data.labels.shape[1]))
-        shares[order] = np.mean(self._predictions(data, problem.rng), axis=0)
-        return BasedFit(shares, details={"n_features": len(genes)})
+        genes = self._features(problem)
+        data = self._simulate(problem, cells, type_codes, genes, by_name(problem))
+        labels, levels = gene_labels(problem)[genes].tolist(), data.bulk.mean(axis=0, dtype=np.float64)
+        members = self._members(data, problem.rng)
+        return Network(
+            self.name, self.options(), problem.reference.cell_types, labels, levels.astype(np.float32), members
+        )
 
     def _features(self, problem: BasedProblem) -> Ints:
         """The networks' genes, as positions among the shared ones."""
@@ -94,6 +105,8 @@ class Neural(BasedMethod):
         typical = float(np.median(np.asarray(cells.sum(axis=1))))
         cells = sparse.csr_array(cells_at_equal_totals(cells, typical)[:, problem.reference_genes[genes]])
         mixtures, labels = add_mixtures(cells, type_codes, compositions, self.cells_per_mixture, rng)
+        # A platform changes each gene by some factor, which a network would otherwise take for composition.
+        mixtures *= np.exp(np.float32(self.gene_noise) * rng.standard_normal(mixtures.shape, np.float32))
 
         bulk, places = np.empty((len(order), len(genes)), dtype=np.float32), np.argsort(order)
         for rows in problem.bulk.blocks():

@@ -10,6 +10,7 @@ import numpy as np
 from ...._utils.messages import require_count
 from ...._utils.types import Floats
 from .base import Neural, TrainingData
+from .network import Layers
 
 _WIDTHS = (512, 256, 128, 64)
 # The weight of the consistency loss in each fifth of the training.
@@ -21,7 +22,7 @@ _BLEND = (0.1, 0.9)
 class Dissect(Neural):
     """DISSECT: the mean of perceptrons that learn from mixtures and from the bulk itself. It needs the ``deep`` extra.
 
-    The defaults are the published ones and take minutes; see :meth:`fast`.
+    The defaults take seconds. :meth:`published` gives the paper's settings, which take minutes.
 
     Parameters
     ----------
@@ -34,7 +35,9 @@ class Dissect(Neural):
     cells_per_mixture
         How many cells are added up in each.
     genes_per_type
-        Use only this many marker genes of each type; by default, all expressed genes.
+        Use only this many marker genes of each type; ``None`` uses all expressed genes.
+    gene_noise
+        The standard deviation of a random log factor on each gene of each mixture.
 
     Examples
     --------
@@ -44,18 +47,23 @@ class Dissect(Neural):
     """
 
     n_networks: int = 5
-    learning_rate: float = 1e-5
+    learning_rate: float = 1e-4
     batch_size: int = 64
-    cells_per_mixture: int = 500
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(self.n_networks, "n_networks")
 
     @classmethod
+    def published(cls, **options: Any) -> Dissect:
+        """The paper's settings: all genes, and ten times the steps. ``options`` change any of them."""
+        paper = cls(n_steps=5000, learning_rate=1e-5, cells_per_mixture=500, genes_per_type=None, gene_noise=0)
+        return replace(paper, **options)
+
+    @classmethod
     def fast(cls, **options: Any) -> Dissect:
-        """Train one network, in fewer and larger steps. ``options`` change any setting."""
-        return replace(cls(n_networks=1, n_steps=1500, learning_rate=5e-5), **options)
+        """Train one network. ``options`` change any setting."""
+        return replace(cls(n_networks=1), **options)
 
     def _dense_compositions(self, n_mixtures: int, n_types: int, rng: np.random.Generator) -> Floats:
         return rng.dirichlet(np.ones(n_types), n_mixtures)
@@ -63,10 +71,10 @@ class Dissect(Neural):
     def _total(self, mixtures: Floats) -> float:
         return 1e6
 
-    def _predictions(self, data: TrainingData, rng: np.random.Generator) -> list[Floats]:
+    def _members(self, data: TrainingData, rng: np.random.Generator) -> list[Layers]:
         return [self._train(data, number, rng) for number in range(self.n_networks)]
 
-    def _train(self, data: TrainingData, number: int, rng: np.random.Generator) -> Floats:
+    def _train(self, data: TrainingData, number: int, rng: np.random.Generator) -> Layers:
         from . import training as nn
 
         simulated, real = (nn.batches(len(values), self.batch_size, rng) for values in (data.mixtures, data.bulk))
@@ -80,5 +88,4 @@ class Dissect(Neural):
 
         network = nn.new_network([data.bulk.shape[1], *_WIDTHS, data.labels.shape[1]], rng)
         title = f"DISSECT, network {number + 1} of {self.n_networks}"
-        network = nn.train(network, lesson, n_steps=self.n_steps, learning_rate=self.learning_rate, description=title)
-        return nn.predict(network, data.bulk)
+        return nn.train(network, lesson, n_steps=self.n_steps, learning_rate=self.learning_rate, description=title)

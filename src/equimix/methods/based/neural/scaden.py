@@ -9,6 +9,7 @@ import numpy as np
 
 from ...._utils.types import Floats
 from .base import Neural, TrainingData
+from .network import Layers
 
 # The width of each hidden layer, and the dropout after it.
 _ARCHITECTURES = (
@@ -22,7 +23,7 @@ _ARCHITECTURES = (
 class Scaden(Neural):
     """Scaden: the mean of three perceptrons, trained on mixtures of reference cells. It needs the ``deep`` extra.
 
-    The defaults are the published ones and take minutes; see :meth:`fast`.
+    The defaults take seconds. :meth:`published` gives the paper's settings, which take minutes.
 
     Parameters
     ----------
@@ -33,7 +34,9 @@ class Scaden(Neural):
     cells_per_mixture
         How many cells are added up in each.
     genes_per_type
-        Use only this many marker genes of each type; by default, all expressed genes.
+        Use only this many marker genes of each type; ``None`` uses all expressed genes.
+    gene_noise
+        The standard deviation of a random log factor on each gene of each mixture.
 
     Examples
     --------
@@ -42,14 +45,18 @@ class Scaden(Neural):
     2000
     """
 
-    learning_rate: float = 1e-4
+    learning_rate: float = 2e-4
     batch_size: int = 128
-    cells_per_mixture: int = 100
+
+    @classmethod
+    def published(cls, **options: Any) -> Scaden:
+        """The paper's settings: all genes, and ten times the steps. ``options`` change any of them."""
+        return replace(cls(n_steps=5000, learning_rate=1e-4, genes_per_type=None, gene_noise=0), **options)
 
     @classmethod
     def fast(cls, **options: Any) -> Scaden:
         """Train in fewer and larger steps. ``options`` change any setting."""
-        return replace(cls(n_steps=1000, learning_rate=2e-4), **options)
+        return replace(cls(n_steps=200, learning_rate=4e-4), **options)
 
     def _dense_compositions(self, n_mixtures: int, n_types: int, rng: np.random.Generator) -> Floats:
         return 1 - rng.random((n_mixtures, n_types))
@@ -58,10 +65,10 @@ class Scaden(Neural):
         # The logarithm is not scale-free: at its own depth a real sample would look unlike any mixture.
         return float(np.median(mixtures.sum(axis=1)))
 
-    def _predictions(self, data: TrainingData, rng: np.random.Generator) -> list[Floats]:
+    def _members(self, data: TrainingData, rng: np.random.Generator) -> list[Layers]:
         return [self._train(data, number, rng) for number in range(len(_ARCHITECTURES))]
 
-    def _train(self, data: TrainingData, number: int, rng: np.random.Generator) -> Floats:
+    def _train(self, data: TrainingData, number: int, rng: np.random.Generator) -> Layers:
         from . import training as nn
 
         layers = _ARCHITECTURES[number]
@@ -77,5 +84,4 @@ class Scaden(Neural):
 
         network = nn.new_network([data.bulk.shape[1], *(width for width, _ in layers), data.labels.shape[1]], rng)
         title = f"Scaden, network {number + 1} of {len(_ARCHITECTURES)}"
-        network = nn.train(network, lesson, n_steps=self.n_steps, learning_rate=self.learning_rate, description=title)
-        return nn.predict(network, data.bulk)
+        return nn.train(network, lesson, n_steps=self.n_steps, learning_rate=self.learning_rate, description=title)
