@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 
 import equimix as em
+from equimix._utils.matrix import closure
 from equimix._adata.store import Result, write_result
 from equimix._utils.metrics import match_columns
 from equimix.methods.free import alternating, cdseq, loop, reffreeewas, rounds, toast
-from equimix.methods.free.base import FreeProblem
+from equimix.methods.free.base import FreeFit, FreeProblem
 from equimix.methods.free.cam3 import search as cam3_search
 from equimix.methods.free.function import FreeFunction
 from equimix.methods.free.selection import moments, top
@@ -227,9 +228,17 @@ def test_cdseq_conversions(golden):
 
 @pytest.mark.slow
 def test_the_original_cdseq_chain_looks_like_one_of_ours(golden, monkeypatch):
-    monkeypatch.setattr(cdseq, "_AVERAGED_SHARE", 1e-9)  # the original returns its last state, not a mean
     reads, truth = np.ceil(golden["cdseq/counts"].T / 50), golden["cdseq/A_true_rna"]
-    fits = [em.methods.CDSeq().fit(FreeProblem(reads, 6, rng=np.random.default_rng(seed))) for seed in range(4)]
+    states, split = [], cdseq._split
+    monkeypatch.setattr(cdseq, "_split", lambda *args: states.append(split(*args)) or states[-1])
+
+    def last_state(seed):
+        """What the original returns, rather than a mean."""
+        em.methods.CDSeq().fit(FreeProblem(reads, 6, rng=np.random.default_rng(seed)))
+        by_gene, by_sample = states[-1]
+        return FreeFit(closure(by_sample + 5), by_gene + 0.5)
+
+    fits = [last_state(seed) for seed in range(4)]
     ours, theirs = [fit.proportions for fit in fits], golden["cdseq/plain_A"]
 
     def distance(one, other):

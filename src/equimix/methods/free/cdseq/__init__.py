@@ -6,6 +6,7 @@ and each profile ``~ Dirichlet(beta)``.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -18,10 +19,11 @@ from ...._utils.types import Floats, Ints
 from ..base import FreeFit, FreeMethod, FreeProblem
 from ..selection import most_variable
 
-# The chain starts at this many reads a gene and sample, where it moves freely, and deepens in steps.
+# The chain starts at this many reads a gene and sample, where the priors are felt, and deepens in steps.
 _FIRST_DEPTH = 5
 _N_DEPTHS = 20
-_AVERAGED_SHARE = 0.1
+_SAMPLED_SHARE = 0.1
+_LEAST = 1e-100
 _EM_STEPS = 30
 _COUNTS_PER_TASK = 2**15
 
@@ -35,7 +37,7 @@ class CDSeq(FreeMethod):
     alpha, beta
         The Dirichlet priors' concentrations, for a sample's proportions and for a type's profile.
     n_iter
-        The number of sweeps. The estimate is the mean of the last tenth.
+        The number of sweeps. The last tenth are sampled and averaged; those before are variational steps.
     n_reads
         Scale the fitted genes to this many reads in the average sample. ``None`` takes the values as counts.
     n_genes
@@ -85,27 +87,43 @@ class CDSeq(FreeMethod):
                 "Give counts, or state a depth with `method=equimix.methods.CDSeq(n_reads=100000)`."
             )
         reads = np.ascontiguousarray(reads.T, dtype=np.int64)
-        (n_genes, n_samples), n_averaged = reads.shape, int(np.ceil(_AVERAGED_SHARE * self.n_iter))
-        depths = np.geomspace(min(1, _FIRST_DEPTH / reads.mean()), 1, _N_DEPTHS)
-        steps = np.arange(self.n_iter) * _N_DEPTHS // max(1, self.n_iter - n_averaged)
-        schedule = depths[np.minimum(steps, _N_DEPTHS - 1)] if self.n_iter > _N_DEPTHS else np.ones(self.n_iter)
-
-        shares, profiles = np.ones((n_samples, problem.n_types)), np.ones((n_genes, problem.n_types))
+        n_sampled = int(np.ceil(_SAMPLED_SHARE * self.n_iter))
+        shares, profiles = self._warm_up(reads, problem.n_types, self.n_iter - n_sampled, rng)
         mean_shares, mean_profiles = np.zeros_like(shares), np.zeros_like(profiles)
-        for sweep, depth in enumerate(progress(schedule, "CDSeq")):
-            if sweep == 0 or depth != schedule[sweep - 1]:
-                thinned = reads if depth == 1 else rng.binomial(reads, depth)
-            by_gene, by_sample = _split(thinned, shares, profiles, rng)
-            shares = rng.standard_gamma(by_sample + self.alpha) + np.finfo(float).tiny
-            profiles = rng.standard_gamma(by_gene + self.beta) + np.finfo(float).tiny
-            # The original leaves the fraction of beta out of each type's total. That favours types of equal size, and
-            # its accuracy at low depth rests on it.
-            totals = by_sample.sum(axis=0) + n_genes * self.beta
-            profiles *= totals / np.maximum(totals - n_genes * (self.beta % 1), 1) / (np.ones(n_genes) @ profiles)
-            if sweep >= self.n_iter - n_averaged:
-                mean_shares += by_sample + self.alpha
-                mean_profiles += by_gene + self.beta
+        for _ in progress(range(n_sampled), "CDSeq"):
+            by_gene, by_sample = _split(reads, shares, profiles, rng)
+            shares, profiles = self._given(by_gene, by_sample, rng.standard_gamma)
+            mean_shares += by_sample + self.alpha
+            mean_profiles += by_gene + self.beta
         return FreeFit(closure(mean_shares), closure(mean_profiles, axis=0) * total)
+
+    def _warm_up(self, reads: Ints, n_types: int, n_sweeps: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """From a random split, follow the chain's drift: each draw is replaced by its typical value."""
+        depths = np.geomspace(min(1, _FIRST_DEPTH / reads.mean()), 1, _N_DEPTHS)
+        profiles, shares = (np.ones((size, n_types)) for size in reads.shape)
+        shares, profiles = self._given(*_split(rng.binomial(reads, depths[0]), shares, profiles, rng), rng.standard_gamma)
+        counts = reads.astype(np.float64)
+        for sweep in progress(range(n_sweeps), "CDSeq, warming up"):
+            depth, ratio = depths[sweep * _N_DEPTHS // n_sweeps], profiles @ shares.T
+            np.divide(counts, ratio, out=ratio)
+            by_gene, by_sample = profiles * (ratio @ (depth * shares)), depth * shares * (ratio.T @ profiles)
+            shares, profiles = self._given(by_gene, by_sample, _typical_gamma)
+        return shares, profiles
+
+    def _given(self, by_gene: Floats, by_sample: Floats, gamma: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        """Shares and profiles from their Dirichlet distributions, given the reads of each type."""
+        shares, profiles = gamma(by_sample + self.alpha) + _LEAST, gamma(by_gene + self.beta) + _LEAST
+        # The original leaves the fraction of beta out of each type's total. That favours types of equal size, and
+        # its accuracy at low depth rests on it.
+        n_genes = len(profiles)
+        totals = by_sample.sum(axis=0) + n_genes * self.beta
+        profiles *= totals / np.maximum(totals - n_genes * (self.beta % 1), 1) / (np.ones(n_genes) @ profiles)
+        return shares, profiles
+
+
+def _typical_gamma(shapes: Floats) -> Floats:
+    """Close to the geometric mean of a gamma draw, ``exp(digamma(shape))``, at a tenth of the cost."""
+    return shapes * shapes / (shapes + 0.5)
 
 
 def _split(reads: Ints, shares: Floats, profiles: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
