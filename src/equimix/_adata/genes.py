@@ -6,11 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import compress, count, product, repeat
 
 import numpy as np
 import pandas as pd
 
+from .._utils.matrix import evenly_spaced
 from .._utils.messages import InputError, listing, logger
 from .._utils.types import Floats, Ints, Modality
 
@@ -40,6 +41,8 @@ class GeneMatch:
     #: For each column of the bulk as given, its place among the shared genes, or -1.
     shared_position: Ints
     matched_on: str
+    #: Every way in which the bulk names its genes.
+    bulk_namings: list[_Naming]
 
     def to_bulk_columns(self, values: Floats) -> Floats:
         """Spread shared genes x anything over the bulk's own columns, with NaN where a gene is not shared."""
@@ -77,22 +80,24 @@ def match_genes(
             f"None of the bulk's {len(bulk_var):,} genes is among the reference's {len(reference_var):,}. "
             + naming_advice(bulk_var, reference_var)
         )
-    shared = bulk.key_set & reference.key_set
-    _refuse_other_species(bulk, reference, shared)
-
-    names = pd.Index(sorted(shared), dtype=object)
-    bulk_codes, bulk_genes, position = _locate(bulk, names, "bulk")
-    reference_codes, reference_genes, _ = _locate(reference, names, "reference")
+    shared = {
+        key: place for place, key in enumerate(sorted(filter(reference.key_set.__contains__, dict.fromkeys(bulk.keys))))
+    }
+    bulk_codes, bulk_genes, position = _locate(bulk, shared, "bulk")
+    reference_codes, reference_genes, reference_position = _locate(reference, shared, "reference")
+    _refuse_other_species([_some_names(bulk, position), _some_names(reference, reference_position)], len(shared))
     matched_on = f"the bulk's {bulk.source} and the reference's {reference.source}"
     logger.info("Matched %d genes on %s.", n_shared, matched_on)
-    return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on)
+    return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on, bulk_namings)
 
 
-def locate_genes(var: pd.DataFrame, names: Sequence[str]) -> Ints:
-    """Each name's first column, or -1, in any letter case and under the naming of ``var`` that knows most of them."""
+def locate_genes(genes: pd.DataFrame | GeneMatch, names: Sequence[str]) -> Ints:
+    """Each name's first column in a ``var`` or a matched bulk, or -1: in any case, under the naming that knows most."""
     keys = [_ENSEMBL.sub(r"\1", name.strip()).upper() for name in names]
-    naming = max(_namings(var), key=lambda naming: len(naming.key_set.intersection(keys)))
-    columns = dict(zip(reversed(naming.keys), reversed(range(len(var))), strict=True))
+    namings = genes.bulk_namings if isinstance(genes, GeneMatch) else _namings(genes)
+    naming = max(namings, key=lambda naming: len(naming.key_set.intersection(keys)))
+    is_wanted = map({*names, *keys}.__contains__, naming.keys)
+    columns = {naming.keys[column]: column for column in reversed(list(compress(count(), is_wanted)))}
     return np.array([columns.get(name, columns.get(key, -1)) for name, key in zip(names, keys, strict=True)], np.intp)
 
 
@@ -129,9 +134,10 @@ class _Naming:
 
     def __init__(self, source: str, names: list[str]) -> None:
         self.source, self.names = source, names
-        self.keys = [name.upper() for name in names]
+        self.keys = list(map(str.upper, names))
         self.key_set = set(self.keys)
-        if len(self.key_set) < len(distinct := set(names)):  # as in the fly, where dl and Dl are two genes
+        # As in the fly, where dl and Dl are two genes.
+        if len(self.key_set) < len(names) and len(self.key_set) < len(distinct := set(names)):
             spellings = Counter(name.upper() for name in distinct)
             self.keys = [key if spellings[key] == 1 else name for key, name in zip(self.keys, names, strict=True)]
             self.key_set = set(self.keys)
@@ -147,8 +153,9 @@ def _namings(var: pd.DataFrame) -> Iterator[_Naming]:
         and values.nunique() > values.count() / 4
     }
     for source, values in columns.items():
-        missing = np.asarray(values.isna()).tolist()
-        names = ["" if gap else str(name).strip() for name, gap in zip(values.tolist(), missing, strict=True)]
+        given = np.array(values, dtype=object)
+        given[np.asarray(values.isna())] = ""
+        names = list(map(str.strip, map(str, given.tolist())))
         glimpse = names[:: max(1, len(names) // 200)]
         if any(_ENSEMBL.search(name) for name in glimpse):
             found = [_ENSEMBL.search(name) for name in names]
@@ -182,12 +189,13 @@ def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: flo
         )
 
 
-def _refuse_other_species(bulk: _Naming, reference: _Naming, shared: set[str]) -> None:
+def _some_names(naming: _Naming, position: Ints) -> list[str]:
+    columns = np.flatnonzero(position >= 0)
+    return [naming.names[column] for column in columns[evenly_spaced(len(columns), 500)].tolist()]
+
+
+def _refuse_other_species(spelled: list[list[str]], n_shared: int) -> None:
     """Human symbols are upper case and rodent ones capitalised, so ignoring case would mix species unnoticed."""
-    spelled = [
-        [name for name, key in zip(naming.names, naming.keys, strict=True) if key in shared]
-        for naming in (bulk, reference)
-    ]
     upper = [sum(map(str.isupper, names)) > len(names) / 2 for names in spelled]
     capitalised = [
         not is_upper and sum(name[0].isupper() and name[1:].islower() for name in names) > len(names) / 2
@@ -195,20 +203,20 @@ def _refuse_other_species(bulk: _Naming, reference: _Naming, shared: set[str]) -
     ]
     if (upper[0] and capitalised[1]) or (upper[1] and capitalised[0]):
         raise InputError(
-            f"The bulk and the reference look like different species: {len(shared):,} symbols agree only in another "
+            f"The bulk and the reference look like different species: {n_shared:,} symbols agree only in another "
             f"letter case, as human and mouse or rat symbols do (bulk {listing(sorted(spelled[0])[:3])}; reference "
             f"{listing(sorted(spelled[1])[:3])}). Use a reference of the bulk's species. If it is one, or you accept "
             "equal symbols as orthologues, put both in upper case (in Python: `var_names.str.upper()`)."
         )
 
 
-def _locate(own: _Naming, shared: pd.Index, side: str) -> tuple[Ints | None, Ints, Ints]:
+def _locate(own: _Naming, shared: dict[str, int], side: str) -> tuple[Ints | None, Ints, Ints]:
     """Codes for summing duplicates, the shared genes after summing, and each column's place among those."""
-    position = shared.get_indexer(pd.Index(own.keys, dtype=object))
+    position = np.fromiter(map(shared.get, own.keys, repeat(-1)), np.intp, len(own.keys))
     for column in np.flatnonzero(position < 0).tolist():  # `var_names_make_unique` hides a repeated X as X-1
         key = own.keys[column]
         if key[-2:-1] == "-" and (hidden := _MADE_UNIQUE.match(key)) and hidden[1] in shared:
-            position[column] = shared.get_loc(hidden[1])
+            position[column] = shared[hidden[1]]
     is_shared = position >= 0
     codes = pd.factorize(np.where(is_shared, position, len(shared) + np.arange(len(position))))[0]
     genes = np.empty(len(shared), dtype=np.intp)

@@ -92,10 +92,11 @@ def _own_places(adata: AnnData, key: str) -> list[tuple[str, str]]:
 
 def _refuse_occupied(adata: AnnData, key: str, columns: Mapping[str, Iterable[str]]) -> None:
     own = _own_places(adata, key)
+    taken = {attribute: set(getattr(adata, attribute).keys()) for attribute in ("obsm", "varm", "uns", "obs", "var")}
     occupied = [
         f"`{attribute}[{name!r}]`"
         for attribute, name in _places(key, columns)
-        if name in getattr(adata, attribute) and (attribute, name) not in own
+        if name in taken[attribute] and (attribute, name) not in own
     ]
     if occupied:
         raise InputError(

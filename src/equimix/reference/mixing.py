@@ -17,6 +17,10 @@ from .tally import computable, csr_blocks
 
 Kind: TypeAlias = Literal["dirichlet", "even", "sparse", "pure"]
 
+# Mixtures that are summed side by side. In units of adding one cell to one mixture: the cost of turning a cell's
+# entries into columns, and of adding it to one lane.
+_LANES, _COST_OF_TURNING, _COST_OF_LANE = 128, 4, 0.02
+
 
 def draw_compositions(
     kind: Kind,
@@ -94,49 +98,95 @@ def pick_cells(
     return sparse.vstack(parts, format="csr")
 
 
-def add_cells(picks: sparse.csr_array, cells: Matrix) -> Floats:
-    """``picks @ cells`` as a dense float32 array, for cells in memory or on disk."""
+def add_cells(picks: sparse.csr_array, cells: Matrix, pools: Ints | None = None) -> Floats:
+    """``picks @ cells`` as a dense float32 array, for cells in memory or on disk. ``pools`` are the mixtures'."""
     mixtures = np.zeros((picks.shape[0], cells.shape[1]), dtype=np.float32)
-    by_cell = None
+    by_cell, every = None, np.arange(len(mixtures))
     for rows, first_gene, block in csr_blocks(cells):
-        if block.shape[0] == picks.shape[1]:
-            _add_block(sparse.csr_array(picks), block, first_gene, mixtures)
-        else:
+        target = mixtures[:, first_gene : first_gene + block.shape[1]]
+        if block.shape[0] < picks.shape[1]:
             by_cell = picks.tocsc() if by_cell is None else by_cell
-            _add_block(by_cell[:, rows].tocsr(), block, first_gene, mixtures)
+            _add_one_by_one(by_cell[:, rows].tocsr(), block, target, every)
+            continue
+        is_done = np.zeros(len(mixtures), dtype=bool)
+        for own in [every] if pools is None else np.split(np.argsort(pools), np.cumsum(np.bincount(pools))):
+            is_done[own] = len(own) > _COST_OF_TURNING and _add_side_by_side(picks[own], block, target, own)
+        _add_one_by_one(picks, block, target, every[~is_done])
     return mixtures
 
 
-def _add_block(picks: sparse.csr_array, block: Any, first_gene: int, mixtures: Floats) -> None:
-    weights, picked = picks.data.astype(np.float32, copy=False), picks.indices.astype(np.intp, copy=False)
-    first_picks, starts = picks.indptr.astype(np.intp), block.indptr.astype(np.uint64)
-    values, genes = computable(block.data), block.indices.view(f"u{block.indices.itemsize}")
+def _arrays(matrix: Any) -> tuple[Floats, Ints, Ints]:
+    """Of a compressed matrix. Unsigned positions spare the kernels a check for negative ones."""
+    return computable(matrix.data), matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.indptr.astype(np.uint64)
 
-    def add(rows: slice) -> None:
-        bounds = first_picks[rows.start : rows.stop + 1]
-        _add_picks(weights, picked, bounds, values, genes, starts, first_gene, mixtures[rows])
 
+def _add_one_by_one(picks: sparse.csr_array, block: Any, mixtures: Floats, rows: Ints) -> None:
+    arrays = *_arrays(picks), *_arrays(block)
     work_per_mixture = (picks.nnz // len(mixtures) + 1) * (block.nnz // block.shape[0] + 1)
-    list(thread_map(add, row_blocks(len(mixtures), work_per_mixture, 2**24), "Mixing"))
+    runs = row_blocks(len(rows), work_per_mixture, 2**24)
+    list(thread_map(lambda run: _add_picks(*arrays, mixtures, rows[run]), runs, "Mixing"))
 
 
 @kernel
 def _add_picks(
-    weights: Floats,
-    picked: Ints,
-    bounds: Ints,
-    values: Floats,
-    genes: Ints,
-    starts: Ints,
-    first_gene: int,
-    mixtures: Floats,
+    times: Floats, picked: Ints, bounds: Ints, values: Floats, genes: Ints, starts: Ints, mixtures: Floats, rows: Ints
 ) -> None:
-    for sample in range(len(mixtures)):
-        target = mixtures[sample, first_gene:]
-        for pick in range(bounds[sample], bounds[sample + 1]):
-            cell, weight = picked[pick], weights[pick]
-            for entry in range(starts[cell], starts[cell + 1]):
+    for row in rows:
+        target = mixtures[row]
+        for pick in range(bounds[row], bounds[row + 1]):
+            cell, weight = picked[pick], np.float32(times[pick])
+            for entry in range(starts[cell], starts[cell + np.uint64(1)]):
                 target[genes[entry]] += weight * np.float32(values[entry])
+
+
+def _add_side_by_side(picks: sparse.csr_array, block: Any, mixtures: Floats, rows: Ints) -> bool:
+    """Sum many mixtures at once, if they share enough cells for that to be faster."""
+    used = np.flatnonzero(np.bincount(picks.indices))
+    if picks.nnz < len(used) * (_COST_OF_TURNING + _COST_OF_LANE * max(len(rows), _LANES)):
+        return False
+    by_gene = _arrays(
+        sparse.csr_array((computable(block.data), block.indices, block.indptr), block.shape)[used].tocsc()
+    )
+    times = picks[:, used].astype(np.min_scalar_type(int(picks.data.max())))
+
+    def add(run: slice) -> None:
+        _add_genes(times[run].T.toarray(order="C"), *by_gene, mixtures, rows[run])
+
+    list(thread_map(add, row_blocks(len(rows), 1, _LANES), "Mixing"))
+    return True
+
+
+@kernel(fastmath={"contract"})
+def _add_genes(times: Ints, values: Floats, cells: Ints, starts: Ints, mixtures: Floats, rows: Ints) -> None:
+    """``times`` is cells x mixtures. Four cells a pass spare memory traffic; 16 genes fill a cache line."""
+    sums, n_genes = np.empty((16, len(rows)), np.float32), mixtures.shape[1]
+    for first in range(0, n_genes, 16):
+        sums[:] = 0
+        for gene in range(first, min(first + 16, n_genes)):
+            own, begin, end = sums[gene - first], np.int64(starts[gene]), np.int64(starts[gene + 1])
+            for entry in range(begin, end - 3, 4):
+                a, b, c, d = (
+                    times[cells[entry]],
+                    times[cells[entry + 1]],
+                    times[cells[entry + 2]],
+                    times[cells[entry + 3]],
+                )
+                u, v = np.float32(values[entry]), np.float32(values[entry + 1])
+                w, x = np.float32(values[entry + 2]), np.float32(values[entry + 3])
+                for lane in range(len(rows)):
+                    own[lane] += (
+                        u * np.float32(a[lane])
+                        + v * np.float32(b[lane])
+                        + w * np.float32(c[lane])
+                        + x * np.float32(d[lane])
+                    )
+            for entry in range(end - (end - begin) % 4, end):
+                a, u = times[cells[entry]], np.float32(values[entry])
+                for lane in range(len(rows)):
+                    own[lane] += u * np.float32(a[lane])
+        for lane, row in enumerate(rows):
+            for gene in range(first, min(first + 16, n_genes)):
+                mixtures[row, gene] += sums[gene - first, lane]
 
 
 def draw_reads(mixtures: Floats, depths: Ints, rng: np.random.Generator) -> None:

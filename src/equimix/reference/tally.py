@@ -16,10 +16,10 @@ from .._utils.messages import InputError
 from .._utils.parallel import kernel, n_threads, thread_map
 from .._utils.types import Floats, Ints, Matrix
 
-_BLOCK_ENTRIES = 2**21
-# Sums that the processor's cache holds. Where neighbouring cells need more, blocks grow to hold several of each group.
-_CACHED_SUMS, _SCATTERED_GROWTH = 2**22, 4
+# Enough to hold several cells of each group even if donors are shuffled.
+_BLOCK_ENTRIES = 2**23
 _DENSE_BLOCK_ENTRIES = 2**20
+_MOST_COUNTS = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +55,12 @@ def tally(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
 def _tally_here(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
     n_cells, n_genes = matrix.shape
     sums, totals, detected = np.zeros((n_groups, n_genes)), np.zeros(n_cells), np.zeros(n_cells, dtype=np.int64)
-    kept = []
-    is_scattered = len(np.unique(codes[:5000])) * n_genes > _CACHED_SUMS
-    for rows, first_gene, block in csr_blocks(matrix, _SCATTERED_GROWTH if is_scattered else 1):
-        _add_block(block, codes[rows], first_gene, sums, totals[rows], detected[rows])
+    kept, units = [], np.zeros((n_groups, n_genes), dtype=np.uint8)
+    for rows, first_gene, block in csr_blocks(matrix):
+        _add_block(block, codes[rows], first_gene, sums, units, totals[rows], detected[rows])
         wanted = keep[slice(*np.searchsorted(keep, [rows.start, rows.stop]))] - rows.start
         kept.append(_copy_rows(block, wanted))
+    list(thread_map(lambda rows: np.add(sums[rows], units[rows], out=sums[rows]), row_blocks(n_groups, n_genes)))
     stack = sparse.hstack if _is_by_column(matrix) else sparse.vstack
     return Tally(sums, totals, detected, kept[0] if len(kept) == 1 else stack(kept, format="csr"))
 
@@ -69,7 +69,7 @@ def _is_by_column(matrix: Matrix) -> bool:
     return getattr(matrix, "format", None) == "csc"
 
 
-def csr_blocks(matrix: Matrix, growth: int = 1) -> Iterator[tuple[slice, int, Any]]:
+def csr_blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
     """CSR pieces with their rows and first gene. The next piece is read while this one is summed."""
     n_cells, n_genes = matrix.shape
     every_cell = slice(0, n_cells)
@@ -81,7 +81,7 @@ def csr_blocks(matrix: Matrix, growth: int = 1) -> Iterator[tuple[slice, int, An
         runs = row_blocks(n_cells, n_genes, _DENSE_BLOCK_ENTRIES)
         return thread_map(lambda rows: (rows, 0, _dense_as_csr(matrix[rows])), runs, "Reading cells")
     starts = matrix.indptr if sparse.issparse(matrix) else matrix.group["indptr"][:]
-    cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], growth * _BLOCK_ENTRIES)), len(starts) - 1])
+    cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], _BLOCK_ENTRIES)), len(starts) - 1])
     runs = [slice(int(start), int(stop)) for start, stop in pairwise(cuts)]
     if _is_by_column(matrix):
         return thread_map(lambda genes: (every_cell, genes.start, matrix[:, genes].tocsr()), runs, "Reading cells")
@@ -127,18 +127,20 @@ def _copy_rows(block: Any, rows: Ints) -> sparse.csr_array:
     return part
 
 
-def _add_block(block: Any, codes: Ints, first_gene: int, sums: Floats, totals: Floats, detected: Ints) -> None:
+def _add_block(
+    block: Any, codes: Ints, first_gene: int, sums: Floats, units: Ints, totals: Floats, detected: Ints
+) -> None:
     rows = np.flatnonzero(codes >= 0)
     if not len(rows):
         return
     rows = rows[np.argsort(codes[rows].astype(np.min_scalar_type(len(sums))), kind="stable")]
     # Threads get whole groups, so that no two write to one row and the result does not depend on their number.
-    n_parts = n_threads() if block.nnz > 2 * _BLOCK_ENTRIES else 1
+    n_parts = n_threads() if 2 * block.nnz > _BLOCK_ENTRIES else 1
     in_order = codes[rows]
     parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
     genes = block.indices.view(f"u{block.indices.itemsize}")
     starts = block.indptr.astype(np.uint64)
-    add = partial(_add_rows, computable(block.data), genes, starts, codes, first_gene, sums, totals, detected)
+    add = partial(_add_rows, computable(block.data), genes, starts, codes, first_gene, sums, units, totals, detected)
     if not all(list(thread_map(add, parts))):
         raise InputError("The sparse matrix of the cells is damaged: it has entries beyond its last gene.")
 
@@ -151,25 +153,39 @@ def _add_rows(
     codes: Ints,
     first_gene: int,
     sums: Floats,
+    units: Ints,
     totals: Floats,
     detected: Ints,
     rows: Ints,
 ) -> bool:
-    """Add these CSR rows to their groups. A negative value makes its cell's total NaN."""
+    """Add these CSR rows to their groups. A negative value makes its cell's total NaN.
+
+    Counts go to ``units``, a byte a gene, and only its overflow to ``sums``: bytes stay in the processor's cache.
+    """
     for row in rows:
-        target = sums[codes[row], first_gene:]
+        target, low = sums[codes[row], first_gene:], units[codes[row], first_gene:]
         own_values, own_genes = values[starts[row] : starts[row + 1]], genes[starts[row] : starts[row + 1]]
-        total, positive, negative, last = 0.0, 0, 0, np.uint64(0)
+        total, positive, negative, odd, last = 0.0, 0, 0, 0, np.uint64(0)
         # Two loops: the first is vectorised, and the second is short enough to overlap many cache misses.
         for entry in range(len(own_values)):
-            total += own_values[entry]
-            positive += own_values[entry] > 0
-            negative += own_values[entry] < 0
+            value = own_values[entry]
+            total += value
+            positive += value > 0
+            negative += value < 0
+            odd += value != np.floor(value)
             last = max(last, np.uint64(own_genes[entry]))
         if last >= np.uint64(len(target)):
             return False
-        for entry in range(len(own_values)):
-            target[own_genes[entry]] += own_values[entry]
+        if odd or negative or not total < _MOST_COUNTS:
+            for entry in range(len(own_values)):
+                target[own_genes[entry]] += own_values[entry]
+        else:
+            for entry in range(len(own_values)):
+                gene = own_genes[entry]
+                count = low[gene] + np.int32(own_values[entry])
+                low[gene] = count & 255
+                if count > 255:
+                    target[gene] += count & ~255
         totals[row] += np.nan if negative else total
         detected[row] += positive
     return True

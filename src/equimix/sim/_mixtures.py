@@ -146,7 +146,7 @@ def mixtures(
         is_picked = np.bincount(picks.indices, minlength=len(types)) > 0
         cell_totals = counts.tally(np.where(is_picked, types.codes, -1), len(cell_types)).totals
         rna = (picks @ (indicator(types.codes, len(cell_types)) * cell_totals).T).toarray()
-        values, var = mixing.add_cells(picks, counts.matrix), counts.var
+        values, var = mixing.add_cells(picks, counts.matrix, sample_pools), counts.var
         obs = shared_annotations(source, cell_pools).iloc[sample_pools].set_axis(obs.index)
         if depths is None:
             np.rint(values, out=values)  # estimated or decontaminated counts are fractional

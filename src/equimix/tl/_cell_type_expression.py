@@ -12,7 +12,7 @@ from .._adata.store import read_result
 from .._utils.matrix import indicator, require_memory, row_blocks
 from .._utils.messages import InputError, require_choice, warn
 from .._utils.parallel import thread_map
-from .._utils.types import Ints
+from .._utils.types import Floats, Ints
 from ..methods.differences.expression import ExpressionModel
 from ._fitted import Fitted
 
@@ -81,10 +81,16 @@ def cell_type_expression(
     group_weights = members @ weights
     values = np.zeros((len(rows), len(types), len(columns)), dtype=np.float32)
     blocks = row_blocks(adata.n_obs, max(adata.n_vars, len(result.cell_types) * len(columns)))
-    predictions = thread_map(lambda block: model.predict(reader.read(block))[:, types], blocks, "Splitting samples")
-    for block, levels in zip(blocks, predictions, strict=True):
+
+    def predict(block: slice) -> Floats:
+        levels = model.predict(reader.read(block))[:, types]
+        if groupby is None:
+            values[block] = levels
+        return levels
+
+    for block, levels in zip(blocks, thread_map(predict, blocks, "Splitting samples"), strict=True):
         for sample, level in zip(range(block.start, block.stop), levels, strict=True):
-            if codes[sample] >= 0:
+            if groupby is not None and codes[sample] >= 0:
                 values[codes[sample]] += level * (weights[sample] / group_weights[codes[sample]])[:, None]
     if reader.is_methylation:
         np.minimum(values, 1, out=values)

@@ -140,7 +140,7 @@ def deconvolve(
     problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
     check_other_size(problem, other_size)
     found = estimate(chosen, problem)
-    diagnosis = diagnose(problem, found.shares, matched.locate(adata, LANDMARKS) if modality == "expression" else None)
+    diagnosis = diagnose(problem, found.shares, matched.locate(LANDMARKS) if modality == "expression" else None)
     unexplained = unexplained_in_unit(problem, found, diagnosis.unknown, other_size)
     if measured is not None:
         found = replace(calibrate(found, measured, interval), unit=unit if modality == "expression" else "cells")

@@ -76,9 +76,9 @@ class Matched:
         """The reference's, as the bulk's columns x types."""
         return self.match.to_bulk_columns(self.problem.reference.profiles.to_numpy().T[self.match.reference_genes])
 
-    def locate(self, adata: AnnData, names: Sequence[str]) -> Ints:
+    def locate(self, names: Sequence[str]) -> Ints:
         """Genes by name, as the problem's bulk numbers them, or -1."""
-        columns, codes = locate_genes(adata.var, names), self.match.bulk_codes
+        columns, codes = locate_genes(self.match, names), self.match.bulk_codes
         return columns if codes is None else np.where(columns >= 0, codes[columns], -1)
 
     def on_bulk_genes(self, values: Floats) -> Floats:

@@ -11,6 +11,7 @@ import pandas as pd
 from .._adata.check import find_modality
 from .._utils.matrix import Samples, closure, indicator
 from .._utils.messages import InputError, listing, warn
+from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints, Modality, Seed
 from ..methods.based.base import BasedMethod, BasedProblem
 from ..methods.based.diagnostics import TWINS, similarity
@@ -73,9 +74,12 @@ def separability(
     genes = np.arange(len(reference.var))
     spillover = np.zeros((len(names), len(names)))
     trials = _blurred(reference, modality, generator) if reference.cells is None else _held_out(reference, generator)
-    for training, pure, types in trials:
-        problem = BasedProblem(Samples(pure), training, genes, genes, modality=modality, unit="rna", rng=generator)
-        spillover[types] += estimate(chosen, problem).shares
+    problems = [
+        (types, BasedProblem(Samples(pure), training, genes, genes, modality=modality, unit="rna", rng=stream))
+        for (training, pure, types), stream in zip(trials, generator.spawn(_FOLDS), strict=False)
+    ]
+    for types, shares in thread_map(lambda job: (job[0], estimate(chosen, job[1]).shares), problems):
+        spillover[types] += shares
     tested = spillover.sum(axis=1) > 0
     if not tested.all():
         warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")

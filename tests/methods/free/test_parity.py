@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 
 import equimix as em
-from equimix._utils.matrix import closure
 from equimix._adata.store import Result, write_result
+from equimix._utils.matrix import closure
 from equimix._utils.metrics import match_columns
 from equimix.methods.free import alternating, cdseq, loop, reffreeewas, rounds, toast
 from equimix.methods.free.base import FreeFit, FreeProblem

@@ -8,9 +8,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from ..._utils.matrix import closure, indicator, row_blocks
+from ..._utils.matrix import closure, indicator
 from ..._utils.messages import InputError, listing, require_choice, require_count, warn
-from ..._utils.parallel import thread_map
+from ..._utils.parallel import kernel, thread_map
 from ..._utils.types import Floats, Ints
 from .base import BasedFit, BasedMethod, BasedProblem
 from .common import sample_names
@@ -21,8 +21,8 @@ _PROFILE_FLOOR = 1e-8
 # A gene is an outlier if it takes more than this share of a sample, in more than this share of the samples.
 _OUTLIER_SHARE, _OUTLIER_SAMPLES = 0.01, 0.1
 _UNSETTLED = 0.01
-# A step works on tiles of this many samples x genes, which stay in the processor's cache.
-_TILE_ENTRIES = 2**14
+# A step works on tiles of this many genes, whose profiles stay in the processor's first cache.
+_TILE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,18 +152,57 @@ def _fit_cohort(
 
 def _em_steps(bulk: Floats, profiles: Floats, n_steps: int) -> Floats:
     """The weights before and after the last step, from equal ones."""
-    padded = profiles + profiles[profiles > 0].min()
-    weights = before = np.full((len(bulk), len(profiles)), 1 / len(profiles))
-    bulk = closure(bulk)  # then every step keeps the weights' sum at 1
-    runs = row_blocks(bulk.shape[1], len(bulk), _TILE_ENTRIES)
-    tiles = [(bulk[:, run].copy(), padded[:, run].copy()) for run in runs]
+    n_states, seen = len(profiles), np.flatnonzero(bulk.any(axis=0))
+    bulk = bulk.take(seen, axis=1)
+    levels = np.pad(profiles.take(seen, axis=1) + profiles[profiles > 0].min(), [(0, -n_states % 4), (0, 0)])
+    weights = np.zeros((2, len(bulk) + len(bulk) % 2, len(levels)))
+    weights[1, :, :n_states] = 1 / n_states
+    # With rows that sum to 1, every step keeps the weights' sum at 1.
+    _iterate(closure(np.pad(bulk, [(0, len(bulk) % 2), (0, 0)])), levels, weights[0], weights[1], n_steps)
+    return weights[:, : len(bulk), :n_states]
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _iterate(bulk: Floats, levels: Floats, before: Floats, weights: Floats, n_steps: int) -> None:
+    """``weights *= bulk / (weights @ levels) @ levels.T``, for two samples and four states a pass.
+
+    That fills the registers, and takes a third of the time of BLAS, whose products with so few states wait on memory.
+    """
+    one, two, gains = np.empty(_TILE), np.empty(_TILE), np.empty_like(weights)
     for _ in range(n_steps):
-        gains = np.zeros_like(weights)
-        for values, levels in tiles:
-            expected = weights @ levels
-            gains += np.divide(values, expected, out=expected) @ levels.T
-        before, weights = weights, weights * gains
-    return np.stack([before, weights])
+        gains[:] = 0
+        for start in range(0, bulk.shape[1], _TILE):
+            size = min(_TILE, bulk.shape[1] - start)
+            for i in range(0, len(bulk), 2):
+                one[:], two[:] = 0, 0
+                for k in range(0, len(levels), 4):
+                    a, b, c, d = levels[k, start:], levels[k + 1, start:], levels[k + 2, start:], levels[k + 3, start:]
+                    a1, b1, c1, d1 = weights[i, k], weights[i, k + 1], weights[i, k + 2], weights[i, k + 3]
+                    a2, b2, c2, d2 = (
+                        weights[i + 1, k],
+                        weights[i + 1, k + 1],
+                        weights[i + 1, k + 2],
+                        weights[i + 1, k + 3],
+                    )
+                    for g in range(size):
+                        one[g] += a1 * a[g] + b1 * b[g] + c1 * c[g] + d1 * d[g]
+                        two[g] += a2 * a[g] + b2 * b[g] + c2 * c[g] + d2 * d[g]
+                first, second = bulk[i, start:], bulk[i + 1, start:]
+                for g in range(size):
+                    inverse = 1 / (one[g] * two[g])  # one division for both
+                    one[g], two[g] = first[g] * two[g] * inverse, second[g] * one[g] * inverse
+                for k in range(0, len(levels), 4):
+                    a, b, c, d = levels[k, start:], levels[k + 1, start:], levels[k + 2, start:], levels[k + 3, start:]
+                    a1 = b1 = c1 = d1 = a2 = b2 = c2 = d2 = 0.0
+                    for g in range(size):
+                        a1, b1, c1, d1 = a1 + a[g] * one[g], b1 + b[g] * one[g], c1 + c[g] * one[g], d1 + d[g] * one[g]
+                        a2, b2, c2, d2 = a2 + a[g] * two[g], b2 + b[g] * two[g], c2 + c[g] * two[g], d2 + d[g] * two[g]
+                    for place, (gain, other) in enumerate(((a1, a2), (b1, b2), (c1, c2), (d1, d2))):
+                        gains[i, k + place] += gain
+                        gains[i + 1, k + place] += other
+        for i in range(len(weights)):
+            for k in range(len(levels)):
+                before[i, k], weights[i, k] = weights[i, k], weights[i, k] * gains[i, k]
 
 
 def _update(

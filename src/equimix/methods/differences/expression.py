@@ -23,7 +23,8 @@ _FACTOR_GENES = 2000
 _FACTOR_STEPS = 8
 _COMMON_TYPE = 0.05  # only a type with this mean share can have a factor of its own
 _CLEARLY_BETTER = 0.03  # and only if it leaves this much less: errors of the shares can decide a near tie
-_STEPS = 4
+# A gene's fit ends once no coefficient moves by more than this.
+_STEPS, _SETTLED = 4, 0.1
 # Prior standard deviations on the natural log scale.
 _COMMON_SD = 2.0  # of a change in all types alike, such as the platform's
 _PROFILE_SD = 0.5  # of one type's departure from its profile
@@ -65,17 +66,18 @@ class Factor:
 
     @classmethod
     def learn(cls, residual: Floats, reach: Floats, cell_type: int | None, scores: Floats) -> Factor:
-        """Alternating least squares from these scores."""
+        """Alternating least squares from these scores, with every sum as a matrix product."""
+        products, squares, mean_residual, n = reach * residual, reach * reach, residual.mean(axis=0), len(residual)
         for step in range(_FACTOR_STEPS):
-            term = scores[:, None] * reach
-            mean_term = term.mean(axis=0)
-            term -= mean_term
-            loading = (term * residual).sum(axis=0) / ((term**2).sum(axis=0) + 1e-3 * np.mean(scores**2))
-            centre = residual.mean(axis=0) - mean_term * loading
+            mean_term = scores @ reach / n
+            spread = scores**2 @ squares - n * mean_term**2 + 1e-3 * np.mean(scores**2)
+            loading = (scores @ products - n * mean_term * mean_residual) / spread
             # Scores and centre trade off slowly, so start where a score of zero is the profile itself.
-            factor = cls(cell_type, centre * (step > 1), loading)
-            scores = factor.remove(residual, reach)[0]
-        return factor
+            centre = (mean_residual - mean_term * loading) * (step > 1)
+            scores = (products @ loading - reach @ (centre * loading)) / (
+                squares @ loading**2 + 1e-3 * loading @ loading
+            )
+        return cls(cell_type, centre, loading)
 
     def remove(self, residual: Floats, reach: Floats) -> tuple[Floats, Floats]:
         """Each sample's score, and the residual without this factor."""
@@ -83,6 +85,15 @@ class Factor:
         # The ridge keeps the score small in a sample that hardly has the type.
         scores = (centred * pattern).sum(axis=1) / ((pattern**2).sum(axis=1) + 1e-3 * self.loading @ self.loading)
         return scores, centred - scores[:, None] * pattern
+
+
+def _attempt(
+    residual: Floats, reach: Callable[[int | None], Floats], scores: Floats, cell_type: int | None
+) -> tuple[Factor, float]:
+    """A factor in this type, and the squares that it leaves."""
+    factor = Factor.learn(residual, own := reach(cell_type), cell_type, scores)
+    left = factor.remove(residual, own)[1]
+    return factor, float(np.vdot(left, left))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +119,11 @@ class Factors:
             if variance[-1] < 2 * np.median(variance) + 1e-9:  # only noise is left
                 break
             places = [None, *np.flatnonzero(mixtures.shares.mean(axis=0) > _COMMON_TYPE).tolist()]
-            tried = [Factor.learn(residual, reach(place), place, axes[:, -1]) for place in places]
-            left = np.array([np.sum(one.remove(residual, reach(one.cell_type))[1] ** 2) for one in tried])
+            tried, left = map(
+                list, zip(*thread_map(partial(_attempt, residual, reach, axes[:, -1]), places), strict=True)
+            )
             left[0] *= 1 - _CLEARLY_BETTER
-            factor = tried[left.argmin()]
+            factor = tried[np.argmin(left)]
             scores, residual = factor.remove(residual, reach(factor.cell_type))
             factors.append(factor)
             all_scores.append(scores)
@@ -145,7 +157,7 @@ class ExpressionModel:
 
     genes: Ints
     factors: Factors
-    #: Genes x types x terms.
+    #: Terms x types x genes, as float32.
     coefficients: Floats
     #: Each gene's variance between samples beyond the factors and counting.
     variance: Floats
@@ -160,18 +172,22 @@ class ExpressionModel:
         fit = partial(_fit_genes, mixtures, profiles, factors, design)
         fits = thread_map(fit, [genes[block] for block in blocks], "Fitting genes")
         coefficients, variance = zip(*fits, strict=True)
-        return cls(genes, factors, np.concatenate(coefficients), np.concatenate(variance))
+        return cls(genes, factors, np.ascontiguousarray(np.concatenate(coefficients).T), np.concatenate(variance))
 
     def predict(self, mixtures: Mixtures) -> Floats:
         """Samples x types x genes."""
-        levels = np.exp(np.tensordot(self.factors.design(mixtures), self.coefficients.T, axes=1))
-        parts = levels * mixtures.shares[:, :, None]
+        levels = np.exp(np.tensordot(self.factors.design(mixtures).astype(np.float32), self.coefficients, axes=1))
+        parts = levels * mixtures.shares[:, :, None].astype(np.float32)
         mixture = parts.sum(axis=1)
         parts /= mixture[:, None]
         # What is left, less its counting noise, is taken as half common and half each type's own.
         left = np.nan_to_num(mixtures.log_ratio(mixture, self.genes))
         left *= self.variance / (self.variance + mixtures.counting_variance(mixture))
-        return levels * np.exp((1 + parts) * (left / (1 + (parts**2).sum(axis=1)))[:, None])
+        left /= 1 + np.einsum("nkg,nkg->ng", parts, parts)
+        parts += 1
+        parts *= left.astype(np.float32)[:, None]
+        levels *= np.exp(parts, out=parts)
+        return levels
 
 
 def _prior_precision(common: Floats, is_unknown: Bools, factors: Factors, n_types: int) -> Floats:
@@ -184,7 +200,9 @@ def _prior_precision(common: Floats, is_unknown: Bools, factors: Factors, n_type
         if factor.cell_type is not None:
             own_sd[:, term] = common_sd[term] = _LEAST_SD
             own_sd[:, term, factor.cell_type] = _COMMON_SD
-    return np.linalg.inv(own_sd[..., None] ** 2 * np.eye(n_types) + common_sd[:, None, None] ** 2)
+    own = own_sd**-2  # the inverse of a diagonal plus a constant, by Sherman and Morrison
+    shared = own[..., None] * (own / (common_sd**-2 + own.sum(axis=2))[..., None])[:, :, None]
+    return own[..., None] * np.eye(n_types) - shared
 
 
 def _fit_genes(
@@ -209,18 +227,28 @@ def _fit_genes(
     variance = np.maximum(scatter - counting.mean(axis=0), _LEAST_SD**2)
     weight = np.sqrt(seen / (variance + counting)).T
 
-    by_term = _prior_precision(common.T, is_unknown, factors, n_types)
-    precision = np.einsum("gtkl,ts->gktls", by_term, np.eye(n_terms)).reshape(len(genes), n_types * n_terms, -1)
-
-    change = np.repeat(common.T[:, None, :], n_types, axis=1)
+    precision = _prior_precision(common.T, is_unknown, factors, n_types)
+    offset = mixtures.floor + mixtures.read_value.T
+    logs = np.log(np.nan_to_num(mixtures.values[:, genes]).T + offset)
+    weight, offset, logs, design, prior, shares = (
+        np.ascontiguousarray(values, np.float32)
+        for values in (weight, offset, logs, design, prior.T, mixtures.shares.T)
+    )
+    change, active = np.repeat(common.T[:, :, None], n_types, axis=2), np.arange(len(genes))
     for _ in range(_STEPS):
-        parts = np.exp(change @ design.T) * prior.T[:, :, None] * mixtures.shares.T
-        mixture = parts.sum(axis=1).T
-        parts *= (weight / (mixture + mixtures.floor + mixtures.read_value).T)[:, None]
-        jacobian = (parts[:, :, None, :] * design.T).reshape(len(genes), -1, n_samples)
-        misfit = weight * np.nan_to_num(mixtures.log_ratio(mixture, genes)).T
-        descent = jacobian @ misfit[:, :, None] - precision @ change.reshape(len(genes), -1, 1)
-        step = np.linalg.solve(jacobian @ jacobian.transpose(0, 2, 1) + precision, descent)
-        change += (step / np.maximum(1, np.abs(step).max(axis=1, keepdims=True))).reshape(change.shape)
-    change[:, :, 0] += np.log(prior.T)
-    return change, variance
+        parts = np.exp(change[active].mT.astype(np.float32) @ design.T) * prior[active, :, None] * shares
+        mixture = parts.sum(axis=1) + offset
+        parts *= (weight[active] / mixture)[:, None]
+        jacobian = (parts[:, None] * design.T[:, None].copy()).reshape(len(active), -1, n_samples)
+        curvature = (jacobian @ jacobian.mT).astype(np.float64)
+        np.einsum("gtktl->gtkl", curvature.reshape(-1, n_terms, n_types, n_terms, n_types))[:] += precision[active]
+        descent = jacobian @ (weight[active] * (logs[active] - np.log(mixture)))[:, :, None]
+        step = np.linalg.solve(
+            curvature, descent - (precision[active] @ change[active, ..., None]).reshape(descent.shape)
+        )
+        largest = np.abs(step).max(axis=1, keepdims=True)
+        change[active] += (step / np.maximum(1, largest)).reshape(-1, n_terms, n_types)
+        if not len(active := active[largest.ravel() > _SETTLED]):
+            break
+    change[:, 0] += np.log(prior)
+    return change.mT.astype(np.float32), variance

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -15,8 +16,8 @@ import pandas as pd
 
 from ...._utils.matrix import closure, indicator, require_memory
 from ...._utils.messages import InputError, listing, require_count, warn
-from ...._utils.parallel import thread_map
-from ...._utils.types import Ints
+from ...._utils.parallel import n_threads, thread_map
+from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
 from ..common import by_name, require_positive, sample_names, top_markers
 from .model import Model, Setting
@@ -24,9 +25,10 @@ from .model import Model, Setting
 _TOTAL = 1e4
 # The spread of log expression between samples that is assumed on top of what the reference's donors show.
 _LEAST_SPREAD = 0.25
-_SEARCHED_SAMPLES = 30
+# A larger cohort is fitted in batches: jointly, the steps needed grow with it and the accuracy does not.
+_SEARCHED_SAMPLES, _BATCH = 30, 128
 _SEARCH_TOL, _FINAL_TOL = 1e-2, 1e-4
-_BYTES_PER_VARIABLE = 250
+_BYTES_PER_VARIABLE, _BYTES_PER_RESULT = 250, 32
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,9 @@ class Blade(BasedMethod):
             warn(f"BLADE gives no expression for {listing(missing)}, which the bulk lacks or `mask_var` leaves out.")
         markers = top_markers(profiles, self.genes_per_type)
         others = np.setdiff1d(np.flatnonzero(names.isin(wanted)), markers)
-        n_variables = problem.bulk.shape[0] * len(profiles) * max(len(markers), len(others))
-        fix = "Fit fewer genes, or the samples in batches, or use the default method."
-        require_memory(_BYTES_PER_VARIABLE * n_variables, "BLADE, which fits all samples jointly,", fix)
+        n_samples, n_variables = problem.bulk.shape[0], len(profiles) * (len(markers) + len(others))
+        size = _BYTES_PER_VARIABLE * min(n_samples, _BATCH * n_threads()) + _BYTES_PER_RESULT * n_samples
+        require_memory(size * n_variables, "BLADE", "Fit fewer genes, or use the default method.")
 
         grid = product(*(np.ravel(getattr(self, name)) for name in Setting._fields))
         settings = [Setting(*map(float, values)) for values in grid]
@@ -92,12 +94,11 @@ class Blade(BasedMethod):
             bounds = _search(model, settings, by_name(problem))
             model = replace(model, setting=settings[int(np.argmax(bounds))])
             details["search"] = pd.DataFrame(settings).assign(bound=bounds)
-        posterior = model.maximise(model.start(), _FINAL_TOL, description="BLADE")[1]
-        logs = posterior.nu
-        if len(others):  # given the shares, genes are independent
-            extra = _model(problem, others, model.setting)
-            start = extra.start()._replace(beta=posterior.beta)
-            logs = np.dstack([logs, extra.maximise(start, _FINAL_TOL, fixed_shares=True)[1].nu])
+        extra = _model(problem, others, model.setting) if len(others) else None
+        order, n_batches = by_name(problem), -(-len(model.logs) // _BATCH)
+        batches = [order[first::n_batches] for first in range(n_batches)]
+        fits = zip(*thread_map(partial(_fit_batch, model, extra), batches, "BLADE"), strict=True)
+        beta, logs = (np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(batches))] for parts in fits)
 
         expression = {
             "values": np.maximum(np.expm1(logs), 0).transpose(1, 2, 0).astype(np.float32),
@@ -105,7 +106,7 @@ class Blade(BasedMethod):
             "genes": names[np.concatenate([markers, others])],
         }
         # Profiles were scaled over the shared genes, so the shares are of the RNA in those.
-        shares = closure(posterior.beta.T) * reference.type_sums.sum(axis=1) / profiles.sum(axis=1)
+        shares = closure(beta.T) * reference.type_sums.sum(axis=1) / profiles.sum(axis=1)
         return BasedFit(shares, details={**details, "setting": model.setting._asdict(), "expression": expression})
 
 
@@ -120,6 +121,20 @@ def _model(problem: BasedProblem, genes: Ints, setting: Setting) -> Model:
     counts = sums.sum(axis=1, keepdims=True)
     variance = members @ (counts * deviations**2) / (members @ counts)
     return Model(np.log1p(_TOTAL * bulk), mean, np.sqrt(_LEAST_SPREAD**2 + variance), setting)
+
+
+def _fit_batch(model: Model, extra: Model | None, rows: Ints) -> tuple[Floats, Floats]:
+    """These samples' Dirichlet parameters, and their log expression of the markers and any ``extra`` genes."""
+
+    def part(whole: Model) -> Model:
+        return replace(whole, logs=whole.logs[rows], scatter=whole.logs.std(axis=0))
+
+    description, model = "BLADE" if len(rows) == len(model.logs) else None, part(model)
+    logs, _, beta = model.maximise(model.start(), _FINAL_TOL, description=description)[1]
+    if extra is not None:  # given the shares, genes are independent
+        extra = part(extra)
+        logs = np.dstack([logs, extra.maximise(extra.start()._replace(beta=beta), _FINAL_TOL, fixed_shares=True)[1].nu])
+    return beta, logs
 
 
 def _search(model: Model, settings: list[Setting], order: Ints) -> list[float]:

@@ -12,13 +12,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from ...._utils.messages import progress, warn
 from ...._utils.types import Floats
+from .descent import descend
 
 _NOISE_FLOOR = 0.1
-_MAX_RUNS, _STEPS_PER_RUN, _MEMORY = 100, 25, 5
+_MAX_RUNS, _STEPS_PER_RUN = 100, 25
 
 
 class Setting(NamedTuple):
@@ -53,6 +54,8 @@ class Model:
     mean: Floats
     spread: Floats
     setting: Setting
+    #: Each gene's standard deviation in the whole cohort, where ``logs`` is a part of it.
+    scatter: Floats | None = None
 
     @property
     def trust(self) -> float:
@@ -61,7 +64,9 @@ class Model:
 
     @cached_property
     def noise_variance(self) -> Floats:
-        return (self.setting.noise * self.logs.std(axis=0) + _NOISE_FLOOR) ** 2
+        return (
+            self.setting.noise * (self.logs.std(axis=0) if self.scatter is None else self.scatter) + _NOISE_FLOOR
+        ) ** 2
 
     def start(self) -> Posterior:
         """The reference's expression, and equal shares."""
@@ -142,9 +147,8 @@ class Model:
         value = self.bound(posterior)[0]
         for _ in progress(range(_MAX_RUNS), description) if description else range(_MAX_RUNS):
             before, chart = value, _Chart.around(posterior, self, fixed_shares)
-            options = {"maxiter": _STEPS_PER_RUN, "maxcor": _MEMORY, "ftol": 0, "gtol": 0}
-            found = optimize.minimize(chart.loss, np.zeros(chart.size), jac=True, method="L-BFGS-B", options=options)
-            value, posterior = -float(found.fun), chart.locate(found.x)
+            point, loss = descend(chart.loss, chart.size, _STEPS_PER_RUN)
+            value, posterior = -loss, chart.locate(point)
             if value - before < tol * self.logs.size:
                 break
         else:
@@ -157,7 +161,7 @@ class _Chart:
     """Coordinates around a point in which the bound has about unit curvature, and positive values need no limits.
 
     The mean of ``nu`` over samples and the total of ``beta`` are held far more loosely than their single entries, so
-    they have scales of their own.
+    they have scales of their own; the types' means of one gene trade off, so theirs is a matrix.
     """
 
     model: Model
@@ -175,13 +179,14 @@ class _Chart:
         parts /= parts.sum(axis=0)
         information = parts**2 / model.noise_variance
         precision = model.precision(origin)[0]
-        of_centre = n * model.trust * precision + information.sum(axis=1)
+        by_gene = (parts / np.sqrt(model.noise_variance)).transpose(2, 0, 1)
+        of_centre = by_gene @ by_gene.mT + n * model.trust * precision.T[:, :, None] * np.eye(len(nu))
         free = float(not fixed_shares)
         return cls(
             model,
             origin,
             nu_scale=(precision[:, None] + information) ** -0.5,
-            centre_scale=of_centre**-0.5,
+            centre_scale=np.linalg.inv(np.linalg.cholesky(of_centre)),
             omega_scale=(2 * n + 2 * omega**4 * information.sum(axis=1)) ** -0.5,
             beta_scale=free * (information.sum(axis=2) + beta) ** -0.5,
             total_scale=free * (len(beta) / 2) ** -0.5,
@@ -194,11 +199,13 @@ class _Chart:
 
     def locate(self, point: Floats) -> Posterior:
         nu, omega, beta = self.origin
-        entries, centre, spread, shares, total = np.split(
-            point, np.cumsum([nu.size, omega.size, omega.size, beta.size])
-        )
+        entries, rest = point[: nu.size], point[nu.size :].astype(np.float64)
+        centre, spread, shares, total = np.split(rest, np.cumsum([omega.size, omega.size, beta.size]))
+        moved = entries.reshape(nu.shape) * self.nu_scale
+        moved += nu
+        moved += np.einsum("kg,gkl->lg", centre.reshape(omega.shape), self.centre_scale)[:, None]
         return Posterior(
-            nu + entries.reshape(nu.shape) * self.nu_scale + (centre.reshape(omega.shape) * self.centre_scale)[:, None],
+            moved,
             omega * np.exp(spread.reshape(omega.shape) * self.omega_scale),
             beta * np.exp(shares.reshape(beta.shape) * self.beta_scale + total * self.total_scale),
         )
@@ -211,10 +218,12 @@ class _Chart:
             return np.inf, np.zeros_like(point)
         d_log_beta = d_beta * posterior.beta
         parts = (
-            d_nu * self.nu_scale,
-            d_nu.sum(axis=1) * self.centre_scale,
+            np.einsum("lg,gkl->kg", d_nu.sum(axis=1), self.centre_scale),
             d_omega * posterior.omega * self.omega_scale,
             d_log_beta * self.beta_scale,
             d_log_beta.sum(axis=0) * self.total_scale,
         )
-        return -value, -np.concatenate(parts, axis=None)
+        gradient = np.empty(self.size, np.float32)
+        np.multiply(d_nu, self.nu_scale, out=gradient[: d_nu.size].reshape(d_nu.shape), casting="same_kind")
+        gradient[d_nu.size :] = np.concatenate(parts, axis=None)
+        return -value, np.negative(gradient, out=gradient)

@@ -80,10 +80,11 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     axes = []
     for code, (profile, spread) in enumerate(zip(profiles, spreads, strict=True)):
         own, groups = cells[code], np.flatnonzero((reference.type_codes == code) & (totals > 0))
-        of_cells = (own[:, genes].toarray() - np.outer(own.sum(axis=1) / n_genes, profile)) / np.sqrt(own.shape[0])
+        of_cells = own[:, genes].astype(np.float32).toarray()
+        of_cells -= np.outer((own.sum(axis=1) / n_genes).astype(np.float32), profile.astype(np.float32))
         of_donors = reference.sums[np.ix_(groups, shared[genes])] * to_units[groups, None] - profile
         of_donors *= np.sqrt(weight[groups, None])
-        cell_axes = leading_axes(of_cells, max(1, int(_CELL_AXES * fewer)), spread)
+        cell_axes = leading_axes(of_cells, max(1, int(_CELL_AXES * fewer)), spread) / np.sqrt(own.shape[0])
         donor_axes = leading_axes(of_donors, max(1, int(_DONOR_AXES * fewer)), spread)
         axes.append(np.vstack([cell_axes / 2, donor_axes]))  # a mean of cells strays less than one cell does
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
@@ -97,7 +98,7 @@ def leading_axes(deviations: Floats, most: int, spread: Floats | float = 1) -> F
     size = len(deviations)
     if size < 2:
         return deviations[:0]
-    scaled = (deviations / spread).astype(np.float32)
+    scaled = np.divide(deviations, spread, dtype=np.float32)
     return linalg.eigh(scaled @ scaled.T, subset_by_index=(max(1, size - most), size - 1))[1].T @ deviations
 
 

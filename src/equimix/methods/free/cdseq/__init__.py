@@ -100,8 +100,10 @@ class CDSeq(FreeMethod):
     def _warm_up(self, reads: Ints, n_types: int, n_sweeps: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """From a random split, follow the chain's drift: each draw is replaced by its typical value."""
         depths = np.geomspace(min(1, _FIRST_DEPTH / reads.mean()), 1, _N_DEPTHS)
-        profiles, shares = (np.ones((size, n_types)) for size in reads.shape)
-        shares, profiles = self._given(*_split(rng.binomial(reads, depths[0]), shares, profiles, rng), rng.standard_gamma)
+        first = _split(
+            rng.binomial(reads, depths[0]), np.ones((reads.shape[1], n_types)), np.ones((len(reads), n_types)), rng
+        )
+        shares, profiles = self._given(*first, rng.standard_gamma)
         counts = reads.astype(np.float64)
         for sweep in progress(range(n_sweeps), "CDSeq, warming up"):
             depth, ratio = depths[sweep * _N_DEPTHS // n_sweeps], profiles @ shares.T

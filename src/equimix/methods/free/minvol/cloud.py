@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,18 @@ class Genes:
     #: Their columns in the data, without the second copy of the probes.
     columns: Ints
     modality: Modality
+    _first_axes: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def first_weights(self) -> tuple[Floats, Floats]:
+        return _first_weights(self.ratios)
+
+    def first_axes(self, size: int) -> tuple[Floats, Floats]:
+        """The leading components under the first weights, which every search for a subspace starts from."""
+        if size not in self._first_axes:
+            weights, variances = self.first_weights
+            self._first_axes[size] = _leading(self.ratios, weights, 1 / variances, size, None)
+        return self._first_axes[size]
 
     @property
     def n_independent(self) -> int:
@@ -143,9 +156,10 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
     edges = np.quantile(genes.means, np.linspace(0, 1, min(20, n_genes // 50 + 1), endpoint=False)) * (1 - 1e-9)
     codes = np.searchsorted(edges, genes.means)
     bins = [np.flatnonzero(codes == code) for code in np.flatnonzero(np.bincount(codes))]
-    (weights, variances), block = _first_weights(ratios), None
+    (weights, variances), (spectrum, block) = genes.first_weights, genes.first_axes(max(size + 1, n_components))
     for round_ in range(_ROUNDS + 1):
-        spectrum, block = _leading(ratios, weights, 1 / variances, max(size + 1, n_components), block)
+        if round_:
+            spectrum, block = _leading(ratios, weights, 1 / variances, len(spectrum), block)
         axes = block[:, :size]
         positions = ratios.T @ (axes * weights[:, None])
         left_in_samples = weights**2 * np.einsum("ng,ng,g->n", ratios, ratios, 1 / variances)

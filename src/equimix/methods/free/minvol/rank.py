@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...._utils.matrix import evenly_spaced
 from ...._utils.messages import InputError, warn
 from ...._utils.types import Bools, Floats
 from ..base import FreeProblem
@@ -16,6 +17,7 @@ from .samples import DistinctSamples
 
 _MOST_TYPES = 12
 _MOST_SPARE = 8
+_LEAST_GENES, _ENOUGH_VALUES = 4000, 4_000_000
 # A few components left over are too few to show that they are all alike, as noise is.
 _MOST_SHARE_OF_SAMPLES = 0.6
 #: A component left out does little harm once the weakest one kept has this many times its variance.
@@ -102,7 +104,7 @@ def assess_counts(problem: FreeProblem, candidates: Sequence[int] | None = None)
             f"Choosing the number of types needs more samples and genes than types, and there are {x.shape[0]} "
             f"samples and {x.shape[1]} genes. State the number, or try fewer types."
         )
-    genes, counts = informative_genes(replace(problem, x=x)), np.array(candidates)
+    genes, counts = _enough(informative_genes(replace(problem, x=x))), np.array(candidates)
     largest = max(candidates)
     subspace = find_subspace(genes, 1, largest + 1)
     all_steps = steps(subspace)
@@ -135,6 +137,16 @@ def assess_counts(problem: FreeProblem, candidates: Sequence[int] | None = None)
         f"down to noise. Compare the markers (`tl.markers`) for {', '.join(map(str, counts[plausible]))} types."
     )
     return TypeCount(candidates, step, plausible, chosen)
+
+
+def _enough(genes: Genes) -> Genes:
+    """Many samples show a component on fewer genes. These are spread over all levels."""
+    most, n_copies = max(_LEAST_GENES, _ENOUGH_VALUES // len(genes.ratios)), len(genes.means) // genes.n_independent
+    if genes.n_independent <= most:
+        return genes
+    chosen = np.sort(np.argsort(genes.means[: genes.n_independent])[evenly_spaced(genes.n_independent, most)])
+    copies = np.concatenate([chosen + copy * genes.n_independent for copy in range(n_copies)])
+    return Genes(genes.ratios.take(copies, axis=1), genes.means[copies], genes.columns[chosen], genes.modality)
 
 
 def _n_batches(genes: Genes, subspace: Subspace) -> int:
