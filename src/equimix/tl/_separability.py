@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -72,14 +71,23 @@ def separability(
     check_reference(reference, modality)
     generator, names = np.random.default_rng(rng), reference.cell_types
     genes = np.arange(len(reference.var))
-    spillover = np.zeros((len(names), len(names)))
-    trials = _blurred(reference, modality, generator) if reference.cells is None else _held_out(reference, generator)
-    problems = [
-        (types, BasedProblem(Samples(pure), training, genes, genes, modality=modality, unit="rna", rng=stream))
-        for (training, pure, types), stream in zip(trials, generator.spawn(_FOLDS), strict=False)
-    ]
-    for types, shares in thread_map(lambda job: (job[0], estimate(chosen, job[1]).shares), problems):
-        spillover[types] += shares
+    donor_folds = generator.permutation(len(reference.donors)) % _FOLDS
+
+    def trial(job: tuple[int, np.random.Generator]) -> Floats:
+        fold, stream = job
+        has_cells = reference.cells is not None
+        training, pure = (
+            _held_out(reference, donor_folds, fold) if has_cells else (reference, _blurred(reference, modality, stream))
+        )
+        shares, present = np.zeros((len(names), len(names))), pure.any(axis=1)
+        if present.any():
+            problem = BasedProblem(
+                Samples(pure[present]), training, genes, genes, modality=modality, unit="rna", rng=stream
+            )
+            shares[present] = estimate(chosen, problem).shares
+        return shares
+
+    spillover = np.sum(list(thread_map(trial, list(enumerate(generator.spawn(_FOLDS))))), axis=0)
     tested = spillover.sum(axis=1) > 0
     if not tested.all():
         warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
@@ -100,40 +108,35 @@ def separability(
     )
 
 
-def _blurred(
-    reference: Reference, modality: Modality, rng: np.random.Generator
-) -> Iterator[tuple[Reference, Floats, Ints]]:
-    profiles = reference.type_sums
-    for _ in range(_FOLDS):
-        noise = rng.normal(0, _BLUR[modality], profiles.shape)
-        pure = profiles * np.exp(noise) if modality == "expression" else np.clip(profiles + noise, 0, 1)
-        yield reference, pure, np.arange(len(profiles))
+def _blurred(reference: Reference, modality: Modality, rng: np.random.Generator) -> Floats:
+    noise = rng.normal(0, _BLUR[modality], reference.type_sums.shape)
+    return (
+        reference.type_sums * np.exp(noise) if modality == "expression" else np.clip(reference.type_sums + noise, 0, 1)
+    )
 
 
-def _held_out(reference: Reference, rng: np.random.Generator) -> Iterator[tuple[Reference, Floats, Ints]]:
-    """For each fold: a reference, the sums of the types' cells that it has not seen, and which types those are."""
+def _held_out(reference: Reference, donor_folds: Ints, fold: int) -> tuple[Reference, Floats]:
+    """A reference, and each type's sum of the cells that it has not seen."""
     n_types, type_codes = len(reference.cell_types), reference.type_codes
-    group_folds = rng.permutation(len(reference.donors))[reference.donor_codes] % _FOLDS
+    group_folds = donor_folds[reference.donor_codes]
     is_split = np.array([len(set(group_folds[type_codes == code])) > 1 for code in range(n_types)])[type_codes]
-    for fold in range(_FOLDS):
-        is_out = is_split & (group_folds == fold)
-        pure = indicator(np.where(is_out, type_codes, -1), n_types) @ reference.sums
-        kept = np.flatnonzero(~is_out)
-        training = reference._take(kept)
-        # Types that cannot spare a donor give every fourth cell instead, but never a group's only one.
-        cell_groups = training.cell_groups
-        assert cell_groups is not None
-        rank = pd.Series(cell_groups).groupby(cell_groups).cumcount().to_numpy()
-        is_cell_out = (
-            ~is_split[kept][cell_groups] & (rank % _FOLDS == fold) & (np.bincount(cell_groups)[cell_groups] > 1)
-        )
-        taken = indicator(np.where(is_cell_out, cell_groups, -1), len(kept))
-        sums = (taken @ training.cells).toarray()
-        pure += indicator(training.type_codes, n_types) @ sums
-        groups = training.groups.copy()
-        groups["n_cells"] -= taken.sum(axis=1).astype(np.int64)
-        groups["n_detected"] -= (taken @ np.diff(training.cells.indptr)).astype(np.int64)
-        cells, cell_groups = training.cells[~is_cell_out], cell_groups[~is_cell_out]
-        sums = np.maximum(training.sums - sums, 0)
-        if (types := np.flatnonzero(pure.any(axis=1))).size:
-            yield replace(training, sums=sums, groups=groups, cells=cells, cell_groups=cell_groups), pure[types], types
+    is_out = is_split & (group_folds == fold)
+    pure = indicator(np.where(is_out, type_codes, -1), n_types) @ reference.sums
+    kept = np.flatnonzero(~is_out)
+    training = reference._take(kept)
+    if is_split.all():
+        return training, pure
+    # Types that cannot spare a donor give every fourth cell instead, but never a group's only one.
+    cell_groups = training.cell_groups
+    assert cell_groups is not None
+    rank = pd.Series(cell_groups).groupby(cell_groups).cumcount().to_numpy()
+    is_cell_out = ~is_split[kept][cell_groups] & (rank % _FOLDS == fold) & (np.bincount(cell_groups)[cell_groups] > 1)
+    taken = indicator(np.where(is_cell_out, cell_groups, -1), len(kept))
+    sums = (taken @ training.cells).toarray()
+    pure += indicator(training.type_codes, n_types) @ sums
+    groups = training.groups.copy()
+    groups["n_cells"] -= taken.sum(axis=1).astype(np.int64)
+    groups["n_detected"] -= (taken @ np.diff(training.cells.indptr)).astype(np.int64)
+    cells, cell_groups = training.cells[~is_cell_out], cell_groups[~is_cell_out]
+    sums = np.maximum(training.sums - sums, 0)
+    return replace(training, sums=sums, groups=groups, cells=cells, cell_groups=cell_groups), pure

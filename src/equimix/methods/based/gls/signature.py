@@ -80,7 +80,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     axes = []
     for code, (profile, spread) in enumerate(zip(profiles, spreads, strict=True)):
         own, groups = cells[code], np.flatnonzero((reference.type_codes == code) & (totals > 0))
-        of_cells = own[:, genes].astype(np.float32).toarray()
+        of_cells = own[:, genes].toarray().astype(np.float32)
         of_cells -= np.outer((own.sum(axis=1) / n_genes).astype(np.float32), profile.astype(np.float32))
         of_donors = reference.sums[np.ix_(groups, shared[genes])] * to_units[groups, None] - profile
         of_donors *= np.sqrt(weight[groups, None])
