@@ -148,11 +148,14 @@ def test_seed_threads_and_method_settings_are_honoured(monkeypatch):
 
 
 @pytest.mark.slow
-def test_demo():
-    printed = run("demo").stdout
-    scores = em.tl.evaluate(ad.read_h5ad("equimix-demo.h5ad")).set_index("result")["rmse"]
-    assert scores[["iecp", "deconv"]].max() < 0.6 * scores["equal shares"]
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_demo_finds_the_planted_change(seed):
+    printed, bulk = run(f"demo --seed {seed}").stdout, ad.read_h5ad("equimix-demo.h5ad")
+    scores = em.tl.evaluate(bulk).set_index("result")["rmse"]
+    assert scores["deconv"] < 0.6 * scores["equal shares"]
     assert all(f"{score:.3f}" in printed for score in scores)
+    changes = em.tl.differential_abundance(bulk, "group").set_index("cell_type")
+    assert changes.loc["T and NK", "upper"] < 0 < changes.loc["Monocyte", "lower"]
     assert Path("equimix-demo.png").stat().st_size > 10_000
 
 

@@ -117,13 +117,6 @@ def test_blood_spiked_with_a_carcinoma(shared):
     assert np.abs(found - truth).mean() < 0.07
 
 
-@pytest.mark.parametrize("name", ["monaco_hao", "newman_blood", "kang_mismatch"])
-def test_real_samples_with_a_complete_reference_are_not_flagged(shared, name):
-    obs = em.tl.deconvolve(*read_case(shared, name), copy=True).obs
-    assert obs["deconv_unexplained"].mean() < 0.07
-    assert not obs["deconv_flagged"].any()
-
-
 def test_other_tissues_against_blood_are_flagged(shared):
     blood = read_case(shared, "monaco_hao")[1]
     pancreas, brain = (

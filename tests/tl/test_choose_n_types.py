@@ -55,3 +55,13 @@ def test_choose_n_types_adds_the_methods_own_criteria():
 def test_choose_n_types_refuses_bad_candidates(candidates, message):
     with pytest.raises(InputError, match=message):
         em.tl.choose_n_types(ad.AnnData(simulate()[0]), candidates)
+
+
+@pytest.mark.parametrize("modality", ["expression", "methylation"])
+def test_a_part_of_the_genes_is_enough(modality, monkeypatch):
+    from tests.planted import mixtures
+
+    monkeypatch.setattr("equimix.methods.free.minvol.rank._LEAST_GENES", 200)
+    monkeypatch.setattr("equimix.methods.free.minvol.rank._ENOUGH_VALUES", 0)
+    table = em.tl.choose_n_types(mixtures(modality)[0], modality=modality)
+    assert table.loc[table["plausible"], "n_types"].tolist() == [3]

@@ -321,5 +321,5 @@ def benchmark(**given: Any) -> None:
 @click.option("--plot", type=OUTPUT, default="equimix-demo.png", help="The figure.")
 @options.seed
 def demo(**given: Any) -> None:
-    """Mix real blood cells, deconvolve them, and show the accuracy."""
+    """Mix two groups from real blood cells, deconvolve them, and compare them."""
     _load_work().demo(**given)

@@ -1,4 +1,4 @@
-"""``equimix demo``: the whole path, on real cells that need no download."""
+"""``equimix demo``: a small study from start to end, on real cells that need no download."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 import numpy as np
+import pandas as pd
 
-from .. import datasets, pl, sim, tl
+from .. import datasets, get, pl, sim, tl
 from .._utils.messages import EquimixWarning
 from . import _files as files
 
@@ -19,46 +20,76 @@ if TYPE_CHECKING:
 
 # The 700 cells are too few to tell five kinds of T cell apart.
 _LINEAGES = {"CD14+ Monocyte": "Monocyte", "CD19+ B": "B", "CD56+ NK": "T and NK", "Dendritic": "Dendritic"}
-_TITLES = {"iecp": "Without a reference", "deconv": "With a reference"}
+_MEAN_SHARES = pd.DataFrame(
+    {"T and NK": [0.55, 0.38], "B": [0.16, 0.16], "Monocyte": [0.17, 0.34], "Dendritic": [0.12, 0.12]},
+    index=["control", "patient"],
+)
+_PER_GROUP, _LIKENESS = 15, 60
 
 
 def demo(*, output: Path, plot: Path, rng: int) -> None:
-    """Mix half of the cells, and deconvolve the mixtures alone and with the other half as the reference."""
+    """Mix two groups from half of the cells, deconvolve them with the other half, and compare the groups."""
     files.check_outputs([(output, files.H5AD), (plot, files.FIGURES)])
+    bulk, reference = _study(np.random.default_rng(rng))
+    click.echo(
+        f"Mixed {_PER_GROUP} controls and {_PER_GROUP} patients from real blood cells. The patients were given twice "
+        f"the monocytes,\nand fewer T and NK cells. Another {reference.n_obs} cells are the reference."
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No `donor` column", EquimixWarning)  # said below
+        tl.deconvolve(bulk, reference, cell_type="lineage", interval=0.9)
+    found, truth = get.proportions(bulk, "deconv"), bulk.obsm["truth"]
+    tables = {"share": found.to_df(), "lower": found.to_df("lower"), "upper": found.to_df("upper"), "truth": truth}
+
+    click.echo("\n1. What is a sample made of? The first one's shares of cells, with 90% intervals:\n")
+    files.show(pd.DataFrame({name: table.iloc[0] for name, table in tables.items()}).reset_index(names="cell_type"))
+    error, guessed = tl.evaluate(bulk)["rmse"]
+    covered = ((tables["lower"] <= truth) & (truth <= tables["upper"])).to_numpy().mean()
+    click.echo(
+        f"\n2. How sure is that? Over all samples the RMSE is {error:.3f}; guessing equal shares gives {guessed:.3f}.\n"
+        f"   The intervals hold {covered:.0%} of the true shares, and {bulk.obs['deconv_flagged'].sum()} samples are "
+        "flagged.\n\n3. What differs in the patients? Changes in log2, with 95% intervals:\n"
+    )
+    changes, means = (
+        tl.differential_abundance(bulk, "group", control="control"),
+        truth.groupby(bulk.obs["group"]).mean(),
+    )
+    changes["truth"] = np.log2(means.loc["patient"] / means.loc["control"])[changes["cell_type"]].to_numpy()
+    files.show(changes[["cell_type", "log2_fold_change", "lower", "upper", "qvalue", "truth"]])
+    files.write_all({output: files.h5ad_writer(bulk)}, plot, lambda: _figure(bulk, changes))
+    click.echo(f"\nAll cells are of one donor and platform, so real samples are harder.\nWrote {output} and {plot}.")
+
+
+def _study(rng: np.random.Generator) -> tuple[AnnData, AnnData]:
+    """The samples, and the cells that were not mixed."""
     cells = datasets.pbmc()
     cells = cells[cells.obs["cell_type"] != "CD34+"].copy()
     cells.obs["lineage"] = [_LINEAGES.get(name, "T and NK") for name in cells.obs["cell_type"]]
-    n_types = cells.obs["lineage"].nunique()
-    is_mixed = np.random.default_rng(rng).permutation(cells.n_obs) % 2 == 0
-    bulk = sim.mixtures(cells[is_mixed], 40, cell_type="lineage", rng=rng)
-    click.echo(
-        f"Mixed {bulk.n_obs} samples from {is_mixed.sum()} real blood cells of {n_types} lineages. "
-        f"Another {(~is_mixed).sum()} cells are the reference.\n"
-    )
-    tl.iecp(bulk, n_types, rng=rng)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No `donor` column", EquimixWarning)  # said below
-        tl.deconvolve(bulk, cells[~is_mixed], cell_type="lineage", rng=rng)
-    scores = tl.evaluate(bulk, list(_TITLES))
-    labels = {key: f"{title.lower()} ({key})" for key, title in _TITLES.items()}
-    files.show(scores[["result", "rmse", "r", "ccc"]].replace({"result": labels}))
-    files.write_all({output: files.h5ad_writer(bulk)}, plot, lambda: _figure(bulk))
-    click.echo(f"\nAll cells are from one donor, so real samples are harder.\nWrote {output} and {plot}.")
+    is_mixed, means = rng.permutation(cells.n_obs) % 2 == 0, _MEAN_SHARES.iloc[np.repeat([0, 1], _PER_GROUP)]
+    names = [f"{group} {row % _PER_GROUP + 1}" for row, group in enumerate(means.index)]
+    shares = pd.DataFrame([rng.dirichlet(_LIKENESS * row) for row in means.to_numpy()], names, means.columns)
+    bulk = sim.mixtures(cells[is_mixed], composition=shares, cell_type="lineage", rng=rng)
+    bulk.obs["group"] = means.index
+    return bulk, cells[~is_mixed]
 
 
-def _figure(bulk: AnnData) -> Figure:
+def _figure(bulk: AnnData, changes: pd.DataFrame) -> Figure:
     import matplotlib.pyplot as plt
 
     from .._adata.store import read_result
     from .._adata.truth import read_truth
     from ..pl import _style as style
     from ..pl._accuracy import against_truth
+    from ..pl._differences import draw_changes
 
-    figure, axes = plt.subplot_mosaic([["bars", "bars"], list(_TITLES)], figsize=(10, 8.5), layout="constrained")
-    pl.proportions(bulk, "deconv", ax=axes["bars"]).set_title("Estimated with a reference")
-    colors = style.type_colors(read_result(bulk, "deconv"))
-    for key, title in _TITLES.items():
-        ax = style.panel(axes[key], 0, 0)
-        against_truth(ax, read_result(bulk, key), read_truth(bulk, "truth"), colors=colors)
-        ax.set_title(f"{title}: {ax.get_title()}")
+    result = read_result(bulk, "deconv")
+    figure, axes = plt.subplot_mosaic("AA;BC", figsize=(9, 6.8), layout="constrained")
+    pl.proportions(bulk, "deconv", groupby="group", ax=axes["A"]).set_xticks([])
+    against_truth(left := style.panel(axes["B"], 0, 0), result, read_truth(bulk, "truth"))
+    left.set_title(f"Against the truth: {left.get_title()}")
+    draw_changes(right := style.panel(axes["C"], 0, 0), changes, result.cell_types)
+    style.label_y(right, result.cell_types)
+    rows = [result.cell_types.index(name) + 0.2 for name in changes["cell_type"]]
+    right.plot(changes["truth"], rows, "^", color=style.ALERT)
+    right.set(title="Patients against controls", xlabel="log2 fold change (filled: q < 0.05; triangle: truth)")
     return figure

@@ -93,15 +93,19 @@ def differential_abundance(
         legend(axes[-1], groups, by)
         figure.set_figwidth(size[0] + legend_width(list(groups)))
     for ax, contrast in zip(axes[-len(contrasts) :], contrasts, strict=True):
-        rows = table[table["contrast"] == contrast]
-        places = [names.index(name) for name in rows["cell_type"]]
-        ax.axvline(0, color=FAINT)
-        ax.hlines(places, rows["lower"], rows["upper"], color=INK)
-        fills = np.where(rows["qvalue"] < 0.05, INK, "white")
-        ax.scatter(rows["log2_fold_change"], places, c=fills, edgecolors=INK, zorder=3)
+        draw_changes(ax, table[table["contrast"] == contrast], names)
         ax.set_title(literal(contrast.replace(" vs ", "\nvs "), 64), fontsize="medium")
         ax.set_xlabel("log2 fold change" + ("" if relative_to is None else f"\nagainst {literal(relative_to, 30)}"))
     return figure
+
+
+def draw_changes(ax: Axes, rows: pd.DataFrame, names: list[str]) -> None:
+    """Each type's fold change and interval, in the row of its name; filled if it is called."""
+    places = [names.index(name) for name in rows["cell_type"]]
+    ax.axvline(0, color=FAINT)
+    ax.hlines(places, rows["lower"], rows["upper"], color=INK)
+    fills = np.where(rows["qvalue"] < 0.05, INK, "white")
+    ax.scatter(rows["log2_fold_change"], places, c=fills, edgecolors=INK, zorder=3)
 
 
 def _shares_by_group(ax: Axes, adata: AnnData, result: Result, by: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from scipy import stats
 
 from equimix.methods import Blade
 from equimix.methods.based.blade import model as blade_model
-from tests.methods.based.support import run
+from tests.methods.based.support import rmse, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
 
@@ -77,3 +77,13 @@ def test_blade_searches_and_finds_a_change_within_one_type(reference):
     expression = found["expression"]
     assert expression["values"].shape == (20, len(expression["genes"]), 4)
     assert np.corrcoef(expression["values"][:, list(expression["genes"]).index(gene), 0], factors)[0, 1] > 0.8
+
+
+def test_batches_give_each_sample_its_own_shares_and_expression(bulk, reference, monkeypatch):
+    method = Blade(genes=reference.var.index[:3].tolist(), alpha=1, shape=1, kappa=1, noise=1)
+    whole = run(bulk, reference, method)
+    monkeypatch.setattr("equimix.methods.based.blade._BATCH", bulk.n_obs // 2)
+    parts = run(bulk[::-1], reference, method)
+    assert rmse(parts.obsm["deconv"], whole.obsm["deconv"]) < 0.02
+    one, other = (np.log1p(fit.uns["deconv"]["expression"]["values"]) for fit in (whole, parts))
+    assert np.abs(one - other[::-1]).mean() < 0.5 * np.abs(one - other).mean()

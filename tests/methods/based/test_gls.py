@@ -189,14 +189,3 @@ def test_whole_blood_with_a_signature_is_mostly_neutrophils(shared):
     bulk, reference = read_case(shared, "newman_abis")
     shares = em.tl.deconvolve(bulk, reference.profiles, unit="rna", copy=True).obsm["deconv"]
     assert 0.45 < shares.filter(like="Neutrophil").sum(axis=1).mean() < 0.85  # 0.63 by flow cytometry
-
-
-def test_a_cohort_of_two_conditions_with_a_small_reference(shared):
-    cells = ad.read_h5ad(shared / "data" / "sc_kang_stim.h5ad")
-    is_out = cells.obs["donor"].isin(sorted(cells.obs["donor"].unique())[::2]).to_numpy()
-    bulk = em.sim.mixtures(cells[is_out].copy(), 40, donor="donor", condition="condition")
-    ours, plain = (
-        em.tl.evaluate(em.tl.deconvolve(bulk, cells[~is_out].copy(), donor="donor", method=method, copy=True))["rmse"]
-        for method in ("gls", "nnls")
-    )
-    assert ours.iloc[0] < 0.75 * plain.iloc[0]

@@ -39,7 +39,7 @@ def unknown_profile(samples: Floats, known: Floats, amounts: Floats, generic: Fl
 
 
 def _solve_pair(first: Floats, both: Floats, second: Floats, one: Floats, other: Floats) -> tuple[Floats, Floats]:
-    """Non-negative least squares in two unknowns, from normal equations without a negative entry."""
+    """Non-negative least squares in two unknowns, from normal equations whose matrix is positive."""
     determinant = np.maximum(first * second - both**2, 1e-12 * first * second)
-    y = np.clip((first * other - both * one) / determinant, 0, other / second)
+    y = np.clip((first * other - both * one) / determinant, 0, np.maximum(other, 0) / second)
     return np.maximum(one - both * y, 0) / first, y
