@@ -1,16 +1,26 @@
-"""What the benchmarks share: the evaluation data, clocks and a memory gauge."""
+"""What the benchmarks share: a command line, clocks, a memory gauge, and the way to the evaluation data."""
 
+import argparse
+import logging
 import os
+import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import anndata as ad
 import pandas as pd
 
+import equimix as em
+
 SHARED = Path(os.environ.get("EQUIMIX_DATA", Path(__file__).resolve().parents[2] / "shared"))
+sys.path.append(str(SHARED))  # for its scorers
+COLUMNS = {"cell_type": "cell_type", "donor": "donor", "condition": "condition"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,12 @@ def measure(call: Callable[[], Any], repeats: int = 1) -> Cost:
     return Cost(min(walls), min(cpus), max(*peaks, _resident_gb()) - before, value)
 
 
+@cache
+def read(name: str) -> ad.AnnData:
+    """A file of the evaluation data, such as ``data/sc_kang_ctrl``."""
+    return ad.read_h5ad(SHARED / f"{name}.h5ad")
+
+
 def peers(kind: str) -> pd.DataFrame:
     """The original programs' recorded accuracy and single-thread CPU seconds, indexed by method and case."""
     table = pd.read_csv(SHARED / "cases" / "peers.csv")
@@ -58,3 +74,17 @@ def peers(kind: str) -> pd.DataFrame:
 
 def show(title: str, table: pd.DataFrame) -> None:
     print(f"\n## {title}\n\n{table.to_string(float_format=lambda value: f'{value:.4g}')}", flush=True)
+
+
+def main(*parts: Callable[[], object]) -> None:
+    """Run the parts that the command line names, or all."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(by_name)}; by default all")
+    names = parser.parse_args().parts or list(by_name)
+    if unknown := set(names) - set(by_name):
+        parser.error(f"there is no part {', '.join(unknown)}")
+    warnings.simplefilter("ignore", em.EquimixWarning)
+    logging.disable(logging.WARNING)
+    for name in names:
+        by_name[name]()

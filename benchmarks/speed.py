@@ -23,13 +23,13 @@ from typing import Any
 
 import anndata as ad
 import pandas as pd
-from common import measure, show
+from common import COLUMNS, measure, show
 
 import equimix as em
 
 # Bulk samples, genes, types and reference cells.
 SIZES = {"small": (12, 2_000, 4, 1_200), "usual": (100, 15_000, 8, 12_000), "tenfold": (1_000, 15_000, 8, 120_000)}
-COLUMNS = {"cell_type": "cell_type", "donor": "donor", "condition": "condition"}
+BY_CONDITION = {"by": "condition", "key": "deconv"}
 
 
 class Inputs:
@@ -47,6 +47,8 @@ class Inputs:
         bulk.to_df().T.astype(int).to_csv(self.folder / "bulk.tsv", sep="\t", index_label="gene")
         em.tl.deconvolve(bulk, reference, interval=0.9)
         em.tl.iecp(bulk, n_types)
+        markers = em.tl.markers(bulk, key="deconv", n_genes=25, min_score=0)
+        markers[["cell_type", "gene"]].to_csv(self.folder / "markers.csv", index=False)
         bulk.write_h5ad(self.folder / "bulk.h5ad")
 
     @cached_property
@@ -74,6 +76,11 @@ def function_jobs(data: Inputs) -> dict[str, tuple[Callable[[], tuple[Any, ...]]
         "io.read_bulk": (lambda: (data.folder / "bulk.tsv",), {}),
         "io.read_reference saved": (lambda: (data.folder / "reference.h5ad",), {}),
         "io.read_reference cells": (lambda: (data.folder / "cells.h5ad",), COLUMNS),
+        "io.read_markers": (lambda: (data.folder / "markers.csv",), {}),
+        "Reference.concat": (
+            lambda: ({one: data.reference.subset(conditions=one) for one in data.reference.conditions},),
+            {},
+        ),
         "Reference.write": (lambda: (data.reference, data.folder / "out.h5ad"), {}),
         "Reference.subset": (reference, {"conditions": "healthy"}),
         "Reference.merge_types": (lambda: (data.reference, {"type_1": "type_2"}), {}),
@@ -87,7 +94,12 @@ def function_jobs(data: Inputs) -> dict[str, tuple[Callable[[], tuple[Any, ...]]
         "sim.split_donors": (cells, COLUMNS),
         "tl.iecp": (free, {}),
         "tl.iecp interval": (free, {"interval": 0.9}),
+        "tl.iecp markers": (bulk, {"markers": em.io.read_markers(data.folder / "markers.csv")}),
         "tl.deconvolve": (both, {}),
+        "tl.differential_abundance": (bulk, BY_CONDITION),
+        "tl.differential_expression": (bulk, BY_CONDITION),
+        "pl.differential_abundance": (bulk, BY_CONDITION),
+        "pl.differential_expression": (lambda: (em.tl.differential_expression(data.bulk, **BY_CONDITION),), {}),
         "tl.deconvolve interval": (both, {"interval": 0.9}),
         "tl.choose_n_types": (bulk, {}),
         "tl.name_types": (both, {"key": "iecp", "copy": True}),
@@ -105,7 +117,7 @@ def function_jobs(data: Inputs) -> dict[str, tuple[Callable[[], tuple[Any, ...]]
         jobs[name] = (bulk, {"key": "deconv"})
     for method in ["reffreeewas", "prede", "toast", "cam3", "cdseq"]:
         jobs[f"tl.iecp {method}"] = (free, {"method": method})
-    for method in ["nnls", "nusvr", "music", "instaprism"]:
+    for method in ["nnls", "rpc", "nusvr", "music", "instaprism", "scaden", "dissect"]:
         jobs[f"tl.deconvolve {method}"] = (both, {"method": method})
     jobs["tl.deconvolve music2"] = (both, {"method": em.methods.Music2(control="healthy")})
     jobs["tl.deconvolve blade, one fit"] = (both, {"method": em.methods.Blade(alpha=1, shape=1, kappa=1, noise=1)})
@@ -119,6 +131,15 @@ COMMANDS = {
     "equimix deconvolve": "deconvolve bulk.tsv -r reference.h5ad -o out.csv",
     "equimix deconvolve cells": "deconvolve bulk.tsv -r cells.h5ad --donor donor -o out.h5ad",
     "equimix deconvolve plot": "deconvolve bulk.tsv -r reference.h5ad -o out.csv --plot out.png",
+    "equimix deconvolve report": "deconvolve bulk.tsv -r reference.h5ad --interval 0.9 -o out.csv --report out.html",
+    "equimix train": "train bulk.tsv -r reference.h5ad -o network.npz",
+    "equimix deconvolve trained": "deconvolve bulk.tsv -r reference.h5ad --method network.npz -o out.csv",
+    "equimix choose-n-types": "choose-n-types bulk.tsv",
+    "equimix name": "name bulk.h5ad --key iecp --markers markers.csv -o out.csv",
+    "equimix markers": "markers bulk.h5ad --key deconv -o out.csv",
+    "equimix proportions": "proportions bulk.h5ad --key deconv -o out.csv",
+    "equimix expression": "expression bulk.h5ad --key deconv --groupby condition -o out.h5ad",
+    "equimix compare": "compare bulk.h5ad --key deconv --by condition --expression out.csv",
     "equimix reference": "reference cells.h5ad --donor donor -o out.h5ad",
     "equimix simulate": "simulate cells.h5ad --n-samples {n_samples} -o out.h5ad",
     "equimix evaluate": "evaluate bulk.h5ad",
@@ -138,7 +159,7 @@ def run_function(name: str, folder: Path) -> None:
             value.figure.savefig(folder / "out.png")
 
     cold = measure(call)
-    warm = measure(call, repeats=3 if cold.wall_s < 1 else 1)
+    warm = cold if cold.wall_s > 8 else measure(call, repeats=3 if cold.wall_s < 2 else 1)
     print(json.dumps({"cold s": cold.wall_s, "warm s": warm.wall_s, "GB": max(cold.extra_gb, warm.extra_gb)}))
 
 

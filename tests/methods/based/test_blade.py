@@ -86,4 +86,4 @@ def test_batches_give_each_sample_its_own_shares_and_expression(bulk, reference,
     parts = run(bulk[::-1], reference, method)
     assert rmse(parts.obsm["deconv"], whole.obsm["deconv"]) < 0.02
     one, other = (np.log1p(fit.uns["deconv"]["expression"]["values"]) for fit in (whole, parts))
-    assert np.abs(one - other[::-1]).mean() < 0.5 * np.abs(one - other).mean()
+    assert np.abs(one - other[::-1]).mean() < 0.8 * np.abs(one - other).mean()

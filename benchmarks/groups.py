@@ -1,11 +1,5 @@
-"""Error control and power of the tests between groups, where the planted cohorts are too kind, and on real effects.
+"""The tests between groups, on designs harder than the scorer's and on real effects; and expression by type."""
 
-python benchmarks/group_tests.py            # all the parts that measure accuracy
-python benchmarks/group_tests.py scaling    # run it on a quiet machine
-"""
-
-import sys
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,21 +8,20 @@ from unittest.mock import patch
 import anndata as ad
 import numpy as np
 import pandas as pd
-from common import SHARED, measure, show
-from expression import cpm, mix
+from common import SHARED, main, read, show
 
-import equimix as em
-
-sys.path.append(str(SHARED))
+# isort: split
 import differences
 from score import problem, type_profiles
 
+import equimix as em
+
+N_SAMPLES, N_CELLS, N_SPLITS = 60, 1000, 4
+ABUNDANT = 0.05  # of the cells
+EXPRESSED_CPM = 100
+FLOOR_CPM = 20
 CASES, N_SEEDS, N_PERMUTATIONS = SHARED / "cases" / "based", 4, 200
 COMPARE = {"by": "group", "control": "control", "covariates": ["batch"]}
-
-
-def read(name: str) -> ad.AnnData:
-    return ad.read_h5ad(SHARED / "data" / f"{name}.h5ad")
 
 
 def plant_several(part: pd.DataFrame, rng: np.random.Generator, share: float) -> pd.DataFrame:
@@ -86,15 +79,15 @@ def planted() -> None:
 
 
 def islets() -> ad.AnnData:
-    bulk, profiles = read("bulk_fadista_islets"), type_profiles(read("pure_baron_pancreas"))
+    bulk, profiles = read("data/bulk_fadista_islets").copy(), type_profiles(read("data/pure_baron_pancreas"))
     em.tl.deconvolve(bulk, profiles.loc[["alpha", "beta", "delta", "gamma", "acinar", "ductal"]], unit="rna")
     return bulk
 
 
 def real_cohorts() -> dict[str, ad.AnnData]:
-    blood, arthritis = problem(CASES / "sdy420_pbmc3k", "based"), read("meth_bulk_toast_arthritis")
+    blood, arthritis = problem(CASES / "sdy420_pbmc3k", "based"), read("data/meth_bulk_toast_arthritis").copy()
     em.tl.deconvolve(blood.bulk, blood.reference)
-    em.tl.deconvolve(arthritis, type_profiles(read("meth_pure_reinius_blood")), modality="methylation")
+    em.tl.deconvolve(arthritis, type_profiles(read("data/meth_pure_reinius_blood")), modality="methylation")
     return {"sdy420_pbmc3k": blood.bulk, "bulk_fadista_islets": islets(), "meth_bulk_toast_arthritis": arthritis}
 
 
@@ -118,7 +111,7 @@ def real() -> None:
     bulk = islets()
     table = em.tl.differential_abundance(bulk[bulk.obs["hba1c"].notna()], "hba1c", covariates=["age", "gender"])
     show("Islets, for each percent of HbA1c", table.set_index("cell_type"))
-    cells, rows = read("sc_kang_stim"), {}
+    cells, rows = read("data/sc_kang_stim"), {}
     cells = cells[cells.obs["cell_type"] != "Eryth"]
     for kept in (["ctrl"], ["ctrl", "stim"]):
         reference = em.pp.reference(cells[cells.obs["condition"].isin(kept)].copy(), donor="donor")
@@ -156,24 +149,78 @@ def agreement(bulk: ad.AnnData, reference: em.Reference, sums: np.ndarray, subje
     }
 
 
-def scaling() -> None:
-    rng, rows = np.random.default_rng(0), {}
-    for n_samples, n_genes in ((100, 20_000), (1000, 2000), (1000, 20_000), (100, 85_000), (100, 850_000)):
-        modality = "methylation" if n_genes > 20_000 else "expression"
-        profiles = pd.DataFrame(rng.beta(0.4, 0.4, (10 if modality == "expression" else 6, n_genes))).rename(
-            index=str, columns="g{}".format
+def mix(cells: ad.AnnData, types: list[str], rng: np.random.Generator) -> tuple[ad.AnnData, np.ndarray]:
+    """Bulk samples, and the samples x types x genes counts that they are the sums of."""
+    pools = list(cells.obs.groupby(["donor", "condition"], observed=True).indices.items())
+    codes = pd.Categorical(cells.obs["cell_type"], types).codes
+    usual = np.bincount(codes, minlength=len(types)) / len(codes)
+    parts, labels = np.zeros((N_SAMPLES, len(types), cells.n_vars)), []
+    for sample in range(N_SAMPLES):
+        label, members = pools[sample % len(pools)]
+        labels.append(label)
+        for code, number in enumerate(rng.multinomial(N_CELLS, rng.dirichlet(15 * usual + 0.1))):
+            if len(own := members[codes[members] == code]):
+                parts[sample, code] = np.bincount(rng.choice(own, number), minlength=cells.n_obs) @ cells.X
+    obs = pd.DataFrame(labels, [f"s{sample}" for sample in range(N_SAMPLES)], ["donor", "condition"])
+    return ad.AnnData(parts.sum(axis=1), obs=obs, var=cells.var[[]]), parts
+
+
+def cpm(counts: np.ndarray) -> np.ndarray:
+    return 1e6 * counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1e-9)
+
+
+def estimates(bulk: ad.AnnData, reference: em.Reference) -> dict[str, np.ndarray]:
+    em.tl.deconvolve(bulk, reference)
+    ours = em.tl.cell_type_expression(bulk, "deconv", min_share=0).X.reshape(bulk.n_obs, -1, bulk.n_vars)
+    em.tl.deconvolve(bulk, reference, method="instaprism", unit="rna", key_added="prism")
+    expected = bulk.obsm["prism"].to_numpy()[:, :, None] * (cpm(reference.type_sums) + 0.01)
+    split = bulk.X[:, None] * expected / expected.sum(axis=1, keepdims=True)
+    return {"equimix": ours, "bulk": np.broadcast_to(cpm(bulk.X)[:, None], ours.shape), "instaprism": cpm(split)}
+
+
+def errors(cells: ad.AnnData, seed: int, conditions: list[str]) -> list[dict[str, object]]:
+    rng = np.random.default_rng(seed)
+    held_out = cells.obs["donor"].isin(rng.permutation(cells.obs["donor"].unique())[:4]).to_numpy()
+    training = cells[~held_out & cells.obs["condition"].isin(conditions).to_numpy()]
+    reference = em.pp.reference(training, cell_type="cell_type", donor="donor")
+    test = cells[held_out & cells.obs["cell_type"].isin(reference.cell_types).to_numpy()].copy()
+    bulk, parts = mix(test, reference.cell_types, rng)
+    rows, frequency = [], cells.obs["cell_type"].value_counts(normalize=True)
+    for method, values in estimates(bulk, reference).items():
+        for code, name in enumerate(reference.cell_types):
+            if frequency[name] < ABUNDANT:
+                continue
+            present = parts[:, code].sum(axis=1) > 0.02 * bulk.X.sum(axis=1)
+            genes = cpm(parts[present, code]).mean(axis=0) > EXPRESSED_CPM
+            truth, guess = cpm(parts[present, code])[:, genes], values[present, code][:, genes]
+            stimulated = (bulk.obs["condition"] == "stim").to_numpy()[present]
+            if stimulated.all() or not stimulated.any():
+                continue
+            true_change, change = (
+                np.log2((x[stimulated].mean(axis=0) + FLOOR_CPM) / (x[~stimulated].mean(axis=0) + FLOOR_CPM))
+                for x in (truth, guess)
+            )
+            rows.append(
+                {
+                    "cell_type": name,
+                    "method": method,
+                    "response RMSE": np.sqrt(np.mean((change - true_change) ** 2)),
+                    "response r": np.corrcoef(change, true_change)[0, 1],
+                    "per sample RMSE": np.sqrt(np.log2((guess + FLOOR_CPM) / (truth + FLOOR_CPM)).var(axis=0).mean()),
+                }
+            )
+    return rows
+
+
+def expression() -> None:
+    """Each type's estimated response to interferon in held-out donors, against the cells that were mixed."""
+    for kept in (["ctrl"], ["ctrl", "stim"]):
+        rows = [row for seed in range(N_SPLITS) for row in errors(read("data/sc_kang_stim"), seed, kept)]
+        show(
+            f"Reference of {' and '.join(kept)} cells",
+            pd.DataFrame(rows).groupby(["cell_type", "method"]).mean().unstack(),
         )
-        values = rng.dirichlet(np.full(len(profiles), 3), n_samples).astype("f4") @ profiles.to_numpy("f4")
-        values *= np.exp(0.05 * rng.standard_normal(values.shape, dtype="f4"))
-        bulk = ad.AnnData(values.clip(0, 1), var=profiles.T[[]])
-        bulk.obs["group"] = np.where(np.arange(n_samples) % 2, "case", "control")
-        em.tl.deconvolve(bulk, profiles.iloc[:, :20_000], method="nnls", modality=modality, scale="linear", unit="rna")
-        cost = measure(partial(em.tl.differential_expression, bulk, "group"))
-        rows[f"{n_samples:,} x {n_genes:,}, {modality}"] = {"wall_s": cost.wall_s, "extra_gb": cost.extra_gb}
-    show("tl.differential_expression", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", em.EquimixWarning)
-    for name in sys.argv[1:] or ("planted", "real", "permutations"):
-        {part.__name__: part for part in (planted, real, permutations, scaling)}[name]()
+    main(planted, real, permutations, expression)

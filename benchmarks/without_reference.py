@@ -1,22 +1,17 @@
-"""The default reference-free method: its accuracy, its equilibration rule, its intervals and its cost.
+"""The default without a reference, beyond the scorer: further cases, equilibration rules and intervals."""
 
-python benchmarks/free_default.py                      # all the parts that measure accuracy
-python benchmarks/free_default.py nmf scaling memory   # parts that measure cost: run them on a quiet machine
-"""
-
-import argparse
-import sys
 import warnings
 from collections.abc import Iterator
 from functools import partial
 
 import anndata as ad
-import free_cases as data
+import cases as data
 import numpy as np
 import pandas as pd
-from common import SHARED, measure, peers, show
+from common import SHARED, main, peers, read, show
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import gmean
+from score import accuracy, ratios
 
 import equimix as em
 from equimix._utils.matrix import closure
@@ -24,22 +19,20 @@ from equimix._utils.metrics import match_columns
 from equimix._utils.types import Floats
 from equimix.methods.free.anchors import gene_levels
 
-sys.path.append(str(SHARED))
-from score import accuracy, ratios
-
+DRAWS = 20
 SIMULATED = ["gse73721_paper", "gse220605", "gse73721_noisy", "gse220605_noisy", "dice_noisy"]
 
 
-def cases() -> dict[str, ad.AnnData]:
+def designed() -> dict[str, ad.AnnData]:
     return {case.name: ad.read_h5ad(case / "bulk.h5ad") for case in sorted((SHARED / "cases" / "free").iterdir())}
 
 
 def pure(name: str) -> Floats:
-    return np.asarray(data.read(name).X, dtype=float)
+    return np.asarray(read(f"data/{name}").X, dtype=float)
 
 
 def mean_cells(name: str, types: list[str]) -> Floats:
-    cells = data.read(name)
+    cells = read(f"data/{name}")
     return np.array([np.asarray(cells[cells.obs["cell_type"] == kind].X.mean(axis=0)).ravel() for kind in types])
 
 
@@ -118,38 +111,36 @@ def mean_scores(groups: dict[str, Iterator[ad.AnnData]]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.DataFrame(map(scores, bulks)).mean() for name, bulks in groups.items()}).T
 
 
-def open_cases(repeats: int) -> None:
-    table = mean_scores({name: iter([bulk]) for name, bulk in cases().items()})
+def open_cases() -> None:
+    table = mean_scores({name: iter([bulk]) for name, bulk in designed().items()})
     show("Cases with known proportions", table)
     show("Against the original programs", ratios(table, peers("free").reset_index()))
     gain = np.exp(np.log(table["rmse"] / table["plain_rmse"])[SIMULATED].mean())
-    print(f"\nRMSE with equilibration over without, five simulated cases: {gain:.2f} (goal: at most 0.8)")
+    print(f"\nRMSE with equilibration over without, five simulated cases: {gain:.2f}")
     noisy = table.filter(like="noisy", axis=0).mean()
-    print(f"Noisy cases: coverage {noisy['coverage']:.2f} (0.8), width {noisy['width'] / noisy['rmse']:.1f} RMSE (4)")
+    print(f"Noisy cases: coverage {noisy['coverage']:.2f}, width {noisy['width'] / noisy['rmse']:.1f} RMSE")
 
 
-def paper_draws(repeats: int) -> None:
+def paper_draws() -> None:
     brain, rng = pure("pure_iecp_gse73721"), np.random.default_rng(0)
     genes = {"all genes": brain, "no constant genes": brain[:, np.ptp(brain, axis=0) > 0]}
-    groups = {name: map(partial(mixed, rng=rng, reads=None), [kept] * repeats) for name, kept in genes.items()}
-    groups["unequal mean shares"] = (mixed(brain, rng, reads=None, skew=0.8) for _ in range(repeats))
-    show(f"GSE73721, {repeats} draws ", mean_scores(groups))
+    groups = {name: map(partial(mixed, rng=rng, reads=None), [kept] * DRAWS) for name, kept in genes.items()}
+    groups["unequal mean shares"] = (mixed(brain, rng, reads=None, skew=0.8) for _ in range(DRAWS))
+    show(f"GSE73721, {DRAWS} draws ", mean_scores(groups))
 
 
-def fresh(repeats: int) -> None:
+def fresh() -> None:
     rng, groups = np.random.default_rng(1), {}
     designs = {"noisy": {}, "unequal": {"skew": 0.8}, "shallow": {"reads": 1e5}, "batch": {"batch": 0.2}}
     for tissue, profiles in tissues().items():
         for design, options in designs.items():
-            groups[f"{tissue}, {design}"] = map(
-                partial(mixed, rng=rng, **options), subsets(profiles, rng, repeats // 4)
-            )
+            groups[f"{tissue}, {design}"] = map(partial(mixed, rng=rng, **options), subsets(profiles, rng, DRAWS // 4))
     for name in ("meth_pure_gse110554_idol", "meth_pure_edec_breast"):
-        groups[name] = map(partial(mixed_betas, rng=rng), subsets(pure(name), rng, repeats // 4))
+        groups[name] = map(partial(mixed_betas, rng=rng), subsets(pure(name), rng, DRAWS // 4))
     show("Fresh simulations", mean_scores(groups))
 
 
-def donors(repeats: int) -> None:
+def donors() -> None:
     chosen = {
         "sc_kang_ctrl": ["CD4 T cells", "CD14+ Monocytes", "B cells", "NK cells"],
         "sc_velmeshev_brain": ["Microglia", "AST-FB", "Endothelial"],
@@ -157,13 +148,13 @@ def donors(repeats: int) -> None:
     }
     groups = {}
     for name, types in chosen.items():
-        cells = data.read(name)
+        cells = read(f"data/{name}")
         cells = cells[cells.obs["cell_type"].isin(types)].copy()
         for label, donor in (("by donor", "donor"), ("pooled", None)):
             draw = partial(em.sim.mixtures, cells, 40, donor=donor, condition=None, concentration=3)
-            bulks = [draw(rng=seed) for seed in range(repeats // 4)]
+            bulks = [draw(rng=seed) for seed in range(DRAWS // 4)]
             groups[f"{name}, {label}"] = (with_truth(bulk.X, bulk.obsm["truth"].to_numpy()) for bulk in bulks)
-    degraded = data.read("mix_gse64098_celllines")
+    degraded = read("data/mix_gse64098_celllines")
     intact = degraded[~degraded.obs["degraded"]]
     parts = {"all": degraded, "intact": intact, "intact, one protocol": intact[intact.obs["library"] == "mRNA"]}
     for label, kept in parts.items():
@@ -171,7 +162,7 @@ def donors(repeats: int) -> None:
     show("Pseudo-bulks of real cells, and degraded RNA", mean_scores(groups))
 
 
-def cohorts(repeats: int) -> None:
+def cohorts() -> None:
     def row(cohort: data.Cohort, n_markers: int) -> dict[str, float]:
         markers = {name: cohort.markers[name][:n_markers] for name in cohort.truth} if n_markers else None
         truth, n_types = cohort.truth, len(cohort.markers)
@@ -231,87 +222,28 @@ def rule_errors(bulk: ad.AnnData) -> dict[str, float]:
     return {rule: accuracy(bulk.obsm["truth"], found, match=True)["rmse"] for rule, found in estimates.items()}
 
 
-def rules(repeats: int) -> None:
+def rules() -> None:
     rng = np.random.default_rng(2)
-    rows = {name: rule_errors(bulk) for name, bulk in cases().items() if not name.startswith("gse110554")}
+    rows = {name: rule_errors(bulk) for name, bulk in designed().items() if not name.startswith("gse110554")}
     rows["five simulated cases"] = np.exp(np.log(pd.DataFrame(rows)[SIMULATED]).mean(axis=1))
     for label, skew in (("equal", 0), ("unequal", 0.8)):
-        sets = [kept for profiles in tissues().values() for kept in subsets(profiles, rng, repeats // 4)]
+        sets = [kept for profiles in tissues().values() for kept in subsets(profiles, rng, DRAWS // 4)]
         errors = pd.DataFrame([rule_errors(mixed(kept, rng, skew=skew)) for kept in sets])
         rows[f"fresh, {label} mean shares"] = np.exp(np.log(errors).mean())
     show("RMSE by equilibration rule (the last rows are geometric means)", pd.DataFrame(rows).T)
 
 
-def n_types(repeats: int) -> None:
+def n_types() -> None:
     def choice(bulk: ad.AnnData) -> dict[str, int]:
         table = em.tl.choose_n_types(bulk, modality=modality_of(bulk))
         chosen, truth = table.loc[table["chosen"], "n_types"].item(), bulk.obsm["truth"].shape[1]
         return {"truth": truth, "chosen": chosen, "right": chosen == truth, "decided": table["plausible"].sum() == 1}
 
     rng = np.random.default_rng(3)
-    found = pd.DataFrame(choice(mixed(kept, rng)) for kept in subsets(tissues()["cell lines"], rng, 2 * repeats))
-    show("Number of types, noisy mixtures of cell lines (goal: 0.9 right)", found.groupby("truth").mean())
-    show("Number of types, cases", pd.DataFrame({name: choice(bulk) for name, bulk in cases().items()}).T)
+    found = pd.DataFrame(choice(mixed(kept, rng)) for kept in subsets(tissues()["cell lines"], rng, 2 * DRAWS))
+    show("Number of types, noisy mixtures of cell lines", found.groupby("truth").mean())
+    show("Number of types, cases", pd.DataFrame({name: choice(bulk) for name, bulk in designed().items()}).T)
 
-
-def nmf(repeats: int) -> None:
-    from sklearn.decomposition import NMF
-
-    rows = {}
-    for name in ("gse73721_paper", "gse73721_noisy"):
-        bulk = fit(cases()[name])
-        calls = {
-            "default": partial(fit, bulk),
-            "with intervals": partial(fit, bulk, interval=0.9),
-            "scikit-learn NMF": partial(NMF(5, random_state=0).fit_transform, bulk.X),
-        }
-        rows[name] = {label: measure(call, repeats // 2).wall_s for label, call in calls.items()}
-    show("Seconds on 30 x 15,041", pd.DataFrame(rows).T)
-
-
-def scaling(repeats: int) -> None:
-    rng, rows = np.random.default_rng(0), {}
-    profiles = rng.lognormal(4, 1.5, 20_000) * rng.gamma(0.7, size=(10, 20_000))
-    for n_samples in np.array([1, 2, 4, 8]) * 625 * repeats // 20:
-        truth = rng.dirichlet(np.full(10, 3), n_samples)
-        x = (truth @ profiles).astype(np.float32)
-        x *= np.exp(0.1 * rng.standard_normal(x.shape, dtype=np.float32))
-        bulk = with_truth(x, truth)
-        fit(bulk[:30].copy())
-        cost = measure(partial(fit, bulk))
-        rows[n_samples] = {"seconds": cost.wall_s, "extra_gb": cost.extra_gb}
-        rows[n_samples] |= accuracy(bulk.obsm["truth"], bulk.obsm["iecp"], match=True)
-    show("Samples x 20,000 genes, 10 types", pd.DataFrame(rows).T)
-
-
-def memory(repeats: int) -> None:
-    rng = np.random.default_rng(0)
-    bulk = mixed_betas(rng.beta(0.3, 0.3, (6, 22_500 * repeats)), rng, 100)
-    bulk.X[rng.random(bulk.shape) < 0.01] = np.nan
-    cost = measure(partial(fit, bulk))
-    row = {"seconds": cost.wall_s, "data_gb": bulk.X.nbytes / 1e9, "extra_gb": cost.extra_gb}
-    row |= accuracy(bulk.obsm["truth"], bulk.obsm["iecp"], match=True)
-    show("Methylation with 1% missing (goal: 3 GB)", pd.DataFrame([row], [f"100 x {bulk.n_vars:,}"]))
-
-
-ACCURACY = {
-    "cases": open_cases,
-    "draws": paper_draws,
-    "fresh": fresh,
-    "donors": donors,
-    "cohorts": cohorts,
-    "rules": rules,
-    "k": n_types,
-}
-PARTS = ACCURACY | {"nmf": nmf, "scaling": scaling, "memory": memory}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--quick", action="store_true", help="a fifth of the draws and sizes")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
-    warnings.simplefilter("ignore")
-    for part in arguments.parts or ACCURACY:
-        PARTS[part](4 if arguments.quick else 20)
+    main(open_cases, paper_draws, fresh, donors, cohorts, rules, n_types)

@@ -1,27 +1,19 @@
-"""The default reference-based method: its accuracy beyond the scorer, its intervals, its warnings and its cost.
+"""The default with a reference, beyond the scorer: further cases, intervals, unknown content and joined studies."""
 
-python benchmarks/based_default.py further sparse alone foreign intervals calibration signatures unknown resampled
-python benchmarks/based_default.py scaling overhead           # timing; a quiet machine
-OMP_NUM_THREADS=1 python benchmarks/based_default.py cases    # CPU time against Rectangle's
-"""
-
-import argparse
-import logging
-import tempfile
-import warnings
 from dataclasses import replace
-from functools import partial
 
 import anndata as ad
-import based_cases as data
-import h5py
+import cases as data
 import numpy as np
 import pandas as pd
-from common import measure, peers, show
+from common import main, show
+from scipy.sparse import csr_matrix
 
 import equimix as em
 
 REAL = ("real", "signature", "profiles")
+METHODS = ("gls", "nnls", "nusvr", "music", "instaprism", "blade")
+MYELOID = ["CD14+ Monocytes", "FCGR3A+ Monocytes", "Dendritic cells"]
 
 
 def geometric_mean(values: pd.DataFrame) -> pd.Series:
@@ -120,23 +112,6 @@ def calibration() -> None:
     )
 
 
-def signatures() -> None:
-    rows = {}
-    for case in (*data.scorer_cases(), *data.real_blood()):
-        if case.reference().is_signature:
-            methods = [
-                "gls",
-                "nnls",
-                "nusvr",
-                "music",
-                "instaprism",
-                em.methods.Blade(alpha=1, shape=1, kappa=1, noise=1),
-            ]
-            rows[case.name] = {getattr(m, "name", m): case.rmse(case.shares(case.run(method=m))) for m in methods}
-    table = pd.DataFrame(rows).T
-    show("Every method on tables of marker genes", pd.concat([table, geometric_mean(table).to_frame("mean").T]))
-
-
 def unknown() -> None:
     def summary(result: ad.AnnData) -> dict[str, float]:
         obs = result.obs
@@ -173,88 +148,50 @@ def unknown() -> None:
     show("Other tissues against blood references", pd.DataFrame(wrong).T)
 
 
-def cases() -> None:
-    ours = pd.Series({case.name: measure(case.run, repeats=5).cpu_s for case in data.scorer_cases()})
-    table = pd.DataFrame({"gls_s": ours, "rectangle_s": peers("based").loc["rectangle", "cpu_s"]}).dropna()
-    table.loc["sum"] = table.sum()
-    show("CPU seconds with reference building", table.assign(times_faster=table["rectangle_s"] / table["gls_s"]))
+def rmse(bulk: object, reference: em.Reference, truth: pd.DataFrame, method: str = "gls") -> float:
+    found = em.tl.deconvolve(bulk, reference, method=method, copy=True).obsm["deconv"]
+    return float(np.sqrt(np.mean((found.to_numpy() - truth[found.columns].to_numpy()) ** 2)))
 
 
-def overhead() -> None:
-    rows = {
-        case.name: {
-            "plain_s": measure(case.run, repeats=3).cpu_s,
-            "intervals_s": measure(partial(case.run, interval=0.9), repeats=3).cpu_s,
+def joined() -> None:
+    """Two Kang donors are one study and the rest another. They have all types, or share only B cells."""
+    case, rng, rows = data.scorer_case("kang_ctrl"), np.random.default_rng(0), {}
+    every = case.source.copy()
+    every.obs["study"] = np.where(every.obs["donor"].isin(["101", "1015"]), "second", "first")
+    split = (every.obs["cell_type"].isin(MYELOID) == (every.obs["study"] == "second")) | (
+        every.obs["cell_type"] == "B cells"
+    )
+    for design, cells in (("all types shared", every), ("B cells shared", every[split].copy())):
+        plain = {
+            method: rmse(case.bulk, em.pp.reference(cells, donor="donor"), case.truth, method) for method in METHODS
         }
-        for case in data.scorer_cases()
+        rows[design, "untouched RMSE"] = plain
+        for study in ("first", "second"):
+            for label, factors in (("thinned", 0.2), ("gene factors", rng.lognormal(0, 0.5, cells.n_vars))):
+                changed, counts, own = cells.copy(), cells.X.toarray(), (cells.obs["study"] == study).to_numpy()
+                counts[own] = (
+                    rng.binomial(counts[own].astype(int), 0.2) if label == "thinned" else counts[own] * factors
+                )
+                changed.X = csr_matrix(np.floor(counts + rng.random(counts.shape)))
+                joined = em.pp.reference(changed, donor="donor", study="study")
+                rows[design, f"{study} {label}"] = {
+                    m: rmse(case.bulk, joined, case.truth, m) / plain[m] for m in METHODS
+                }
+    show("RMSE over that of the untouched reference", pd.DataFrame(rows).T)
+
+
+def joined_real() -> None:
+    hao, pbmc = data.scorer_case("monaco_hao"), data.scorer_case("monaco_pbmc3k")
+    parts = {
+        "hao": hao.reference().merge_types({"DC": ["cDC", "pDC"]}),
+        "pbmc3k": pbmc.reference().merge_types({"Mono": ["cM", "ncM"]}),
     }
-    table = pd.DataFrame(rows).T
-    table.loc["sum"] = table.sum()
-    show("What intervals add", table.assign(added=table["intervals_s"] / table["plain_s"] - 1))
-
-
-def scaling(sizes: list[int]) -> None:
-    cells = em.datasets.cohort(n_donors=8, cells_per_donor=300, n_genes=15_000, n_types=12)
-    reference = em.pp.reference(cells, cell_type="cell_type", donor="donor")
-    rng, profiles = np.random.default_rng(0), reference.profiles.to_numpy()
-    counts = np.empty((max(sizes), cells.n_vars), np.float32)
-    for row in counts:
-        row[:] = rng.poisson(1000 * rng.dirichlet(np.ones(len(profiles))) @ profiles)
-    rows = {}
-    for size in sizes:
-        bulk = ad.AnnData(counts[:size], var=cells.var[[]])
-        cost = measure(partial(em.tl.deconvolve, bulk, reference))
-        rows[size] = {
-            "wall_s": cost.wall_s,
-            "cpu_s": cost.cpu_s,
-            "wall_ms_per_sample": 1000 * cost.wall_s / size,
-            "extra_gb": cost.extra_gb,
-        }
-    show("Samples x 15,000 genes x 12 types", pd.DataFrame(rows).T)
-
-
-def methylation() -> None:
-    rng, n_samples, n_probes = np.random.default_rng(0), 1000, 850_000
-    means = np.where(rng.random((6, n_probes)) < 0.002, 0.9, 0.1).astype(np.float32)
-    probes, truth = [f"cg{number:08}" for number in range(n_probes)], rng.dirichlet(np.ones(6), n_samples)
-
-    def noisy(values: np.ndarray) -> np.ndarray:
-        return (values + 0.02 * rng.standard_normal(values.shape, dtype=np.float32)).clip(0, 1)
-
-    sorted_cells = pd.DataFrame(noisy(np.repeat(means, 6, axis=0)), np.repeat(list("abcdef"), 6), probes)
-    with tempfile.TemporaryDirectory() as folder:
-        ad.AnnData(obs=pd.DataFrame(index=list(map(str, range(n_samples)))), var=pd.DataFrame(index=probes)).write_h5ad(
-            path := f"{folder}/betas.h5ad"
-        )
-        with h5py.File(path, "a") as file:
-            values = file.create_dataset("X", (n_samples, n_probes), np.float32)
-            for row, shares in enumerate(truth.astype(np.float32)):
-                values[row] = noisy(shares @ means)
-        bulk, reference = ad.read_h5ad(path, backed="r"), em.pp.reference(sorted_cells)
-        costs = {
-            "reference": measure(partial(em.pp.reference, sorted_cells)),
-            "deconvolve": measure(partial(em.tl.deconvolve, bulk, reference)),
-        }
-    rows = {name: {"wall_s": cost.wall_s, "extra_gb": cost.extra_gb} for name, cost in costs.items()}
-    error = np.sqrt(np.mean((bulk.obsm["deconv"].to_numpy() - truth) ** 2))
+    parts["joined"], truth = em.Reference.concat(parts), hao.truth.assign(DC=hao.truth["cDC"] + hao.truth["pDC"])
     show(
-        f"1,000 x 850,000 from a backed file; {len(reference.var):,} probes chosen, RMSE {error:.4f}",
-        pd.DataFrame(rows).T,
+        "Monaco's bulk",
+        pd.DataFrame({name: {m: rmse(hao.bulk, one, truth, m) for m in METHODS[:-1]} for name, one in parts.items()}).T,
     )
 
 
-def main() -> None:
-    accuracy = (further, sparse, alone, foreign, intervals, resampled, calibration, signatures, unknown)
-    parts = {part.__name__: part for part in (*accuracy, cases, overhead, methylation)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=[*parts, "scaling"])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[100, 1000, 5000, 17_500], help="samples, for scaling")
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore", em.EquimixWarning)
-    logging.disable(logging.WARNING)
-    for name in arguments.parts:
-        parts.get(name, partial(scaling, arguments.sizes))()
-
-
 if __name__ == "__main__":
-    main()
+    main(further, sparse, alone, foreign, intervals, resampled, calibration, unknown, joined, joined_real)
