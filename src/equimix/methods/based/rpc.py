@@ -53,17 +53,17 @@ class RPC(BasedMethod):
         return BasedFit(np.maximum(np.vstack(list(found))[:, :-1], 0))
 
     def _regress(self, values: Floats, design: Floats) -> Floats:
-        weights, filled = (values == values).astype(np.float64), np.nan_to_num(values)
+        seen, filled = values == values, np.nan_to_num(values)
+        weights, n_seen = seen.astype(np.float64), seen.sum(axis=1, keepdims=True)
         coefficients, active = np.zeros((len(values), len(design))), np.arange(len(values))
-        median = np.median if weights.all() else np.nanmedian
         for _ in range(self.max_iter + 1):
-            weighted = weights[:, None] * design
-            found = (np.linalg.pinv(weighted @ design.T, hermitian=True) @ (weighted @ filled[active, :, None]))[..., 0]
+            gram = np.array([(row * design) @ design.T for row in weights])  # one at a time, to stay in the cache
+            found = (np.linalg.pinv(gram, hermitian=True) @ ((weights * filled[active]) @ design.T)[..., None])[..., 0]
             moving = np.abs(found - coefficients[active]).max(axis=1) > 1e-7 * np.abs(found).max(axis=1)
             coefficients[active], active = found, active[moving]
             if not len(active):
                 break
             sizes = np.abs(values[active] - found[moving] @ design) + 1e-300
-            limits = self.k * median(sizes, axis=1, keepdims=True) / _MAD_OF_NORMAL
-            weights = np.nan_to_num(np.minimum(limits / sizes, 1))
+            middle = np.take_along_axis(np.sort(sizes, axis=1), (n_seen[active] - [1, 0]) // 2, axis=1)
+            weights = np.fmin(self.k / _MAD_OF_NORMAL * middle.mean(axis=1, keepdims=True) / sizes, 1) * seen[active]
         return coefficients
