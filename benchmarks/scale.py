@@ -258,4 +258,5 @@ def design() -> None:
 
 
 if __name__ == "__main__":
-    main(disk, on_dask, mixtures, pseudobulk, deconvolve, methylation, iecp, differential_expression, design)
+    # dask comes last, because its cluster sets OMP_NUM_THREADS.
+    main(disk, mixtures, pseudobulk, deconvolve, methylation, iecp, differential_expression, design, on_dask)

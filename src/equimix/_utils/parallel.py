@@ -84,13 +84,13 @@ def serial_blas(n_entries: int = 0) -> Iterator[None]:
 
 
 def thread_map(
-    function: Callable[[Item], Value], items: Sequence[Item], description: str | None = None
+    function: Callable[[Item], Value], items: Sequence[Item], description: str | None = None, *, most: int | None = None
 ) -> Iterator[Value]:
-    """Apply a function on all cores, lazily and in order, with a progress bar if the work has a description.
+    """Apply a function on all cores, or the ``most`` given: lazily, in order, and with a bar if there is a description.
 
     Only as many results as there are threads wait to be consumed, so reducing them keeps memory bounded.
     """
-    workers = min(n_threads(), len(items))
+    workers = min(n_threads(), len(items), most or len(items))
     results = map(function, items) if workers <= 1 else _on_threads(function, items, workers)
     return iter(progress(results, description, len(items))) if description else results
 

@@ -17,7 +17,7 @@ from .._utils.parallel import kernel, n_threads, thread_map
 from .._utils.types import Floats, Ints, Matrix
 
 # Enough to hold several cells of each group even if donors are shuffled.
-_BLOCK_ENTRIES = 2**23
+_BLOCK_ENTRIES, _READERS = 2**24, 3
 _DENSE_BLOCK_ENTRIES = 2**20
 _MOST_COUNTS = 2**30
 
@@ -70,7 +70,7 @@ def _is_by_column(matrix: Matrix) -> bool:
 
 
 def csr_blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
-    """CSR pieces with their rows and first gene. The next piece is read while this one is summed."""
+    """CSR pieces with their rows and first gene. The next is read while this one is used, and may then replace it."""
     n_cells, n_genes = matrix.shape
     every_cell = slice(0, n_cells)
     if sparse.issparse(matrix) and not _is_by_column(matrix):
@@ -84,17 +84,29 @@ def csr_blocks(matrix: Matrix) -> Iterator[tuple[slice, int, Any]]:
     cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, starts[-1], _BLOCK_ENTRIES)), len(starts) - 1])
     runs = [slice(int(start), int(stop)) for start, stop in pairwise(cuts)]
     if _is_by_column(matrix):
-        return thread_map(lambda genes: (every_cell, genes.start, matrix[:, genes].tocsr()), runs, "Reading cells")
-    data, genes = matrix.group["data"], matrix.group["indices"]
+        return thread_map(
+            lambda genes: (every_cell, genes.start, matrix[:, genes].tocsr()), runs, "Reading cells", most=_READERS
+        )
+    stored, longest = (matrix.group["data"], matrix.group["indices"]), int(np.diff(starts[cuts]).max())
+    # The system clears fresh memory, which costs half as much as reading into it.
+    buffers = [[np.empty(longest, array.dtype) for array in stored] for _ in range(min(_READERS, n_threads()) + 1)]
 
-    def read(rows: slice) -> tuple[slice, int, Any]:
+    def read(number: int) -> tuple[slice, int, Any]:
         # Slicing the matrix itself would cost half as much again.
-        own = starts[rows.start : rows.stop + 1]
-        first, last = int(own[0]), int(own[-1])
-        parts = computable(data[first:last]), genes[first:last], (own - first).astype(np.int32)
-        return rows, 0, sparse.csr_array(parts, shape=(len(own) - 1, n_genes))
+        own = starts[runs[number].start : runs[number].stop + 1]
+        entries = slice(int(own[0]), int(own[-1]))
+        data, genes = (_read_into(*pair, entries) for pair in zip(buffers[number % len(buffers)], stored, strict=True))
+        parts = computable(data), genes, (own - own[0]).astype(np.int32)
+        return runs[number], 0, sparse.csr_array(parts, shape=(len(own) - 1, n_genes))
 
-    return thread_map(read, runs, "Reading cells")
+    return thread_map(read, range(len(runs)), "Reading cells", most=_READERS)
+
+
+def _read_into(buffer: np.ndarray, stored: Any, entries: slice) -> Any:
+    if not hasattr(stored, "read_direct") or entries.start == entries.stop:  # zarr has no such way
+        return stored[entries]
+    stored.read_direct(target := buffer[: entries.stop - entries.start], entries)
+    return target
 
 
 def _dask_blocks(matrix: Any) -> Iterator[tuple[slice, int, Any]]:
@@ -135,7 +147,7 @@ def _add_block(
         return
     rows = rows[np.argsort(codes[rows].astype(np.min_scalar_type(len(sums))), kind="stable")]
     # Threads get whole groups, so that no two write to one row and the result does not depend on their number.
-    n_parts = n_threads() if 2 * block.nnz > _BLOCK_ENTRIES else 1
+    n_parts = n_threads() if 4 * block.nnz > _BLOCK_ENTRIES else 1
     in_order = codes[rows]
     parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
     genes = block.indices.view(f"u{block.indices.itemsize}")
