@@ -95,7 +95,7 @@ def run(data: str, normalize: str, draw: int) -> pd.DataFrame:
                 except InputError as error:
                     rows.append({"method": name, "rule": rule, "failure": str(error)})
                     continue
-                found, baseline = em.tl.evaluate(bulk)[METRICS].to_dict("records")
+                found, baseline = em.tl.evaluate(bulk, truth="truth")[METRICS].to_dict("records")
                 rows.append({"method": name, "rule": rule, **found, "equal_shares_rmse": baseline["rmse"]})
     columns = ["method", "rule", *METRICS, "equal_shares_rmse", "failure"]
     return pd.DataFrame(rows, columns=columns).assign(data=data, normalize=normalize, draw=draw)
