@@ -1,5 +1,6 @@
 """From a stored result to names, markers, merged shares, expression and a report."""
 
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -84,3 +85,9 @@ def test_advice_is_for_the_command_line(arguments, advice):
     assert failed.exit_code == 1
     assert advice in failed.output
     assert "Python" not in failed.output
+
+
+def test_a_missing_extra_is_one_message(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    assert "pip install 'equimix[deep]'" in run("train bulk.h5ad -r ref.h5ad -o network.npz", 1).stderr
+    assert not Path("network.npz").exists()

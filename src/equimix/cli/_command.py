@@ -49,6 +49,8 @@ class Command(click.Command):
                 return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(self._with_options(str(error))) from error
+        except ImportError as error:  # an extra is not installed
+            raise click.ClickException(str(error)) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. {error}") from error
 
