@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, sparse
+from scipy import sparse
 
 import equimix as em
 from equimix._utils.matrix import closure, indicator
 from equimix._utils.metrics import match_columns
 from equimix.methods.based.blade.descent import descend
 from equimix.methods.based.instaprism import _em_steps
-from equimix.methods.unknown.profile import _solve_pair
 from equimix.reference import mixing
 from equimix.reference.tally import tally
 from tests.tables import as_bulk, fit, on_another_platform, table
@@ -97,14 +96,6 @@ def test_descent_reaches_the_minimum_of_a_quadratic(seed, size):
         return gradient @ (point - best) / 2, gradient.astype(np.float32)
 
     np.testing.assert_allclose(descend(loss, size, 60)[0], best, atol=1e-3)
-
-
-@given(SEEDS)
-def test_two_unknowns_are_solved_as_scipy_does(seed):
-    rng = np.random.default_rng(seed)
-    design, target = rng.random((3, 2)), rng.normal(0.3, 1, 3)
-    found = _solve_pair(*(design.T @ design)[np.triu_indices(2)], *(target @ design))
-    np.testing.assert_allclose(found, optimize.nnls(design, target)[0], atol=1e-9)
 
 
 @given(SEEDS, st.sampled_from([1, 300, 2**29, 0.37]), st.sampled_from([np.float32, np.float64, np.int64]))

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, product, repeat
+from itertools import product, repeat
 
 import numpy as np
 import pandas as pd
@@ -80,9 +80,7 @@ def match_genes(
             f"None of the bulk's {len(bulk_var):,} genes is among the reference's {len(reference_var):,}. "
             + naming_advice(bulk_var, reference_var)
         )
-    shared = {
-        key: place for place, key in enumerate(sorted(filter(reference.key_set.__contains__, dict.fromkeys(bulk.keys))))
-    }
+    shared = {key: place for place, key in enumerate(sorted(bulk.key_set & reference.key_set))}
     bulk_codes, bulk_genes, position = _locate(bulk, shared, "bulk")
     reference_codes, reference_genes, reference_position = _locate(reference, shared, "reference")
     _refuse_other_species([_some_names(bulk, position), _some_names(reference, reference_position)], len(shared))
@@ -96,8 +94,8 @@ def locate_genes(genes: pd.DataFrame | GeneMatch, names: Sequence[str]) -> Ints:
     keys = [_ENSEMBL.sub(r"\1", name.strip()).upper() for name in names]
     namings = genes.bulk_namings if isinstance(genes, GeneMatch) else _namings(genes)
     naming = max(namings, key=lambda naming: len(naming.key_set.intersection(keys)))
-    is_wanted = map({*names, *keys}.__contains__, naming.keys)
-    columns = {naming.keys[column]: column for column in reversed(list(compress(count(), is_wanted)))}
+    wanted = {*names, *keys}
+    columns = dict(reversed([(key, column) for column, key in enumerate(naming.keys) if key in wanted]))
     return np.array([columns.get(name, columns.get(key, -1)) for name, key in zip(names, keys, strict=True)], np.intp)
 
 

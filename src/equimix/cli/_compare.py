@@ -29,7 +29,6 @@ def compare(
     adata = read_stored(result, samples)
     shares = tl.differential_abundance(adata, relative_to=relative_to, **options)
     writers: dict[Path | None, Writer] = {
-        abundance: files.table_writer(shares),
         abundance_plot: files.figure_writer(
             partial(pl.differential_abundance, adata, relative_to=relative_to, **options)
         ),
@@ -43,6 +42,4 @@ def compare(
                 targets.append((path := path.with_stem(f"{path.stem}-{number}"), FIGURES))
             writers[path] = files.figure_writer(partial(pl.differential_expression, genes, contrast=contrast))
         files.check_outputs(targets, [result, samples])
-    files.write_all({path: write for path, write in writers.items() if path is not None})
-    if abundance is None:
-        files.show(shares)
+    files.deliver(shares, [abundance] if abundance else [], others=writers)

@@ -13,7 +13,7 @@ from scipy import sparse
 from .._utils.matrix import closure, indicator, row_blocks
 from .._utils.parallel import kernel, thread_map
 from .._utils.types import Bools, Floats, Ints, Matrix
-from .tally import computable, csr_blocks
+from .tally import computable, csr_blocks, kernel_arrays
 
 Kind: TypeAlias = Literal["dirichlet", "even", "sparse", "pure"]
 
@@ -108,6 +108,7 @@ def add_cells(picks: sparse.csr_array, cells: Matrix, pools: Ints | None = None)
             by_cell = picks.tocsc() if by_cell is None else by_cell
             _add_one_by_one(by_cell[:, rows].tocsr(), block, target, every)
             continue
+        block = sparse.csr_array((computable(block.data), block.indices, block.indptr), block.shape)
         is_done = np.zeros(len(mixtures), dtype=bool)
         for own in [every] if pools is None else np.split(np.argsort(pools), np.cumsum(np.bincount(pools))):
             is_done[own] = len(own) > _COST_OF_TURNING and _add_side_by_side(picks[own], block, target, own)
@@ -115,13 +116,8 @@ def add_cells(picks: sparse.csr_array, cells: Matrix, pools: Ints | None = None)
     return mixtures
 
 
-def _arrays(matrix: Any) -> tuple[Floats, Ints, Ints]:
-    """Of a compressed matrix. Unsigned positions spare the kernels a check for negative ones."""
-    return computable(matrix.data), matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.indptr.astype(np.uint64)
-
-
 def _add_one_by_one(picks: sparse.csr_array, block: Any, mixtures: Floats, rows: Ints) -> None:
-    arrays = *_arrays(picks), *_arrays(block)
+    arrays = *kernel_arrays(picks), *kernel_arrays(block)
     work_per_mixture = (picks.nnz // len(mixtures) + 1) * (block.nnz // block.shape[0] + 1)
     runs = row_blocks(len(rows), work_per_mixture, 2**24)
     list(thread_map(lambda run: _add_picks(*arrays, mixtures, rows[run]), runs, "Mixing"))
@@ -144,9 +140,7 @@ def _add_side_by_side(picks: sparse.csr_array, block: Any, mixtures: Floats, row
     used = np.flatnonzero(np.bincount(picks.indices))
     if picks.nnz < len(used) * (_COST_OF_TURNING + _COST_OF_LANE * max(len(rows), _LANES)):
         return False
-    by_gene = _arrays(
-        sparse.csr_array((computable(block.data), block.indices, block.indptr), block.shape)[used].tocsc()
-    )
+    by_gene = kernel_arrays(block[used].tocsc())
     times = picks[:, used].astype(np.min_scalar_type(int(picks.data.max())))
 
     def add(run: slice) -> None:

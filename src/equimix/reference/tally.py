@@ -19,6 +19,7 @@ from .._utils.types import Floats, Ints, Matrix
 # Enough to hold several cells of each group even if donors are shuffled.
 _BLOCK_ENTRIES, _READERS = 2**24, 3
 _DENSE_BLOCK_ENTRIES = 2**20
+# Below this total, a cell's counts fit the int32 in which they are added.
 _MOST_COUNTS = 2**30
 
 
@@ -38,7 +39,7 @@ class Tally:
 def tally(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
     """Sum the rows that share a code (negative: none), and copy the rows ``keep``, which are in rising order."""
     n_cells, n_genes = matrix.shape
-    require_memory(8 * n_groups * n_genes, f"Summing {n_groups:,} groups of cells", "Use fewer, larger groups.")
+    require_memory(9 * n_groups * n_genes, f"Summing {n_groups:,} groups of cells", "Use fewer, larger groups.")
     codes = codes.astype(np.intp, copy=False)
     if hasattr(matrix, "dask"):
         found = _tally_on_dask(matrix, codes, n_groups, keep)
@@ -131,6 +132,11 @@ def computable(values: Any) -> Any:
     return values if usual else values.astype(np.float64)
 
 
+def kernel_arrays(matrix: Any) -> tuple[Floats, Ints, Ints]:
+    """A compressed matrix's values, positions and starts. Unsigned ones spare a kernel the check for negative ones."""
+    return computable(matrix.data), matrix.indices.view(f"u{matrix.indices.itemsize}"), matrix.indptr.astype(np.uint64)
+
+
 def _copy_rows(block: Any, rows: Ints) -> sparse.csr_array:
     part = block.copy() if len(rows) == block.shape[0] else block[rows]
     part = sparse.csr_array((part.data.astype(np.float32, copy=False), part.indices, part.indptr), shape=part.shape)
@@ -150,9 +156,7 @@ def _add_block(
     n_parts = n_threads() if 4 * block.nnz > _BLOCK_ENTRIES else 1
     in_order = codes[rows]
     parts = np.split(rows, np.searchsorted(in_order, in_order[np.arange(1, n_parts) * len(rows) // n_parts]))
-    genes = block.indices.view(f"u{block.indices.itemsize}")
-    starts = block.indptr.astype(np.uint64)
-    add = partial(_add_rows, computable(block.data), genes, starts, codes, first_gene, sums, units, totals, detected)
+    add = partial(_add_rows, *kernel_arrays(block), codes, first_gene, sums, units, totals, detected)
     if not all(list(thread_map(add, parts))):
         raise InputError("The sparse matrix of the cells is damaged: it has entries beyond its last gene.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -83,14 +84,13 @@ def cell_type_expression(
     blocks = row_blocks(adata.n_obs, max(adata.n_vars, len(result.cell_types) * len(columns)))
 
     def predict(block: slice) -> Floats:
-        levels = model.predict(reader.read(block))[:, types]
-        if groupby is None:
-            values[block] = levels
-        return levels
+        return model.predict(reader.read(block))[:, types]
 
-    for block, levels in zip(blocks, thread_map(predict, blocks, "Splitting samples"), strict=True):
-        for sample, level in zip(range(block.start, block.stop), levels, strict=True):
-            if groupby is not None and codes[sample] >= 0:
+    if groupby is None:
+        list(thread_map(lambda block: np.copyto(values[block], predict(block)), blocks, "Splitting samples"))
+    else:
+        for sample, level in enumerate(chain.from_iterable(thread_map(predict, blocks, "Splitting samples"))):
+            if codes[sample] >= 0:
                 values[codes[sample]] += level * (weights[sample] / group_weights[codes[sample]])[:, None]
     if reader.is_methylation:
         np.minimum(values, 1, out=values)

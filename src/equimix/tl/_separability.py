@@ -75,10 +75,10 @@ def separability(
 
     def trial(job: tuple[int, np.random.Generator]) -> Floats:
         fold, stream = job
-        has_cells = reference.cells is not None
-        training, pure = (
-            _held_out(reference, donor_folds, fold) if has_cells else (reference, _blurred(reference, modality, stream))
-        )
+        if reference.cells is None:
+            training, pure = reference, _blurred(reference, modality, stream)
+        else:
+            training, pure = _held_out(reference, donor_folds, fold)
         shares, present = np.zeros((len(names), len(names))), pure.any(axis=1)
         if present.any():
             problem = BasedProblem(

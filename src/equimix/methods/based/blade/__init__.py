@@ -94,7 +94,8 @@ class Blade(BasedMethod):
             bounds = _search(model, settings, by_name(problem))
             model = replace(model, setting=settings[int(np.argmax(bounds))])
             details["search"] = pd.DataFrame(settings).assign(bound=bounds)
-        extra = _model(problem, others, model.setting) if len(others) else None
+        model = _with_scatter(model)
+        extra = _with_scatter(_model(problem, others, model.setting)) if len(others) else None
         order, n_batches = by_name(problem), -(-len(model.logs) // _BATCH)
         batches = [order[first::n_batches] for first in range(n_batches)]
         fits = zip(*thread_map(partial(_fit_batch, model, extra), batches, "BLADE"), strict=True)
@@ -123,16 +124,17 @@ def _model(problem: BasedProblem, genes: Ints, setting: Setting) -> Model:
     return Model(np.log1p(_TOTAL * bulk), mean, np.sqrt(_LEAST_SPREAD**2 + variance), setting)
 
 
+def _with_scatter(model: Model) -> Model:
+    return replace(model, scatter=model.logs.std(axis=0))
+
+
 def _fit_batch(model: Model, extra: Model | None, rows: Ints) -> tuple[Floats, Floats]:
     """These samples' Dirichlet parameters, and their log expression of the markers and any ``extra`` genes."""
-
-    def part(whole: Model) -> Model:
-        return replace(whole, logs=whole.logs[rows], scatter=whole.logs.std(axis=0))
-
-    description, model = "BLADE" if len(rows) == len(model.logs) else None, part(model)
+    description = "BLADE" if len(rows) == len(model.logs) else None
+    model = replace(model, logs=model.logs[rows])
     logs, _, beta = model.maximise(model.start(), _FINAL_TOL, description=description)[1]
     if extra is not None:  # given the shares, genes are independent
-        extra = part(extra)
+        extra = replace(extra, logs=extra.logs[rows])
         logs = np.dstack([logs, extra.maximise(extra.start()._replace(beta=beta), _FINAL_TOL, fixed_shares=True)[1].nu])
     return beta, logs
 
