@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import equimix as em
 from equimix._utils.matrix import closure
-from equimix.methods.differences import abundance
+from equimix.inference import abundance
 from tests.tables import as_bulk, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")

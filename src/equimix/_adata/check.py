@@ -12,6 +12,7 @@ from scipy import sparse
 
 from .._utils.matrix import Samples
 from .._utils.messages import InputError, listing, require_choice
+from .._utils.modality import Assay, assay_of
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts, read_size
 from .._utils.types import Bools, Floats, Matrix, Modality, Scale
@@ -47,16 +48,16 @@ def check_bulk(
     Methylation values must lie within 0 and 1, and may be NaN.
     """
     require_anndata(adata)
-    require_choice(modality, get_args(Modality), "modality")
+    assay = assay_of(modality)
     _check_shape(adata)
     if scale is not None:
         require_choice(scale, get_args(Scale), "scale")
-    if scale in (_OF_BETAS if modality == "expression" else _LOGARITHMS):
+    if scale in (_LOGARITHMS if assay.is_bounded else _OF_BETAS):
         raise InputError(f"`scale={scale!r}` is not for {modality}. Beta values may be 'percent' or 'mvalue'.")
     undo = partial(_unlog, *_LOGARITHMS[scale]) if scale in _LOGARITHMS else _OF_BETAS.get(scale or "linear")
-    samples = Samples(by_rows(select_matrix(adata, layer)), undo, are_betas=modality == "methylation")
-    _check_values(samples, adata, modality, stated_log=undo is not None)
-    if scale is None and modality == "expression":
+    samples = Samples(by_rows(select_matrix(adata, layer)), undo, are_betas=assay.is_bounded)
+    _check_values(samples, adata, assay, stated_log=undo is not None)
+    if scale is None and not assay.is_bounded:
         some = probe(samples)
         if looks_log_scaled(some, marked=layer is None and "log1p" in adata.uns):
             raise InputError(
@@ -75,8 +76,7 @@ def _unlog(base: float, offset: float, values: Floats) -> Floats:
 def find_modality(var: pd.DataFrame, modality: Modality | None, scale: Scale | None = None) -> Modality:
     """As stated; otherwise methylation for CpG probes or sites, and for the scales of beta values."""
     if modality is not None:
-        require_choice(modality, get_args(Modality), "modality")
-        return modality
+        return assay_of(modality).name
     return "methylation" if scale in _OF_BETAS or are_probes(var.index) else "expression"
 
 
@@ -221,7 +221,7 @@ def _check_shape(adata: AnnData) -> None:
         )
 
 
-def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, stated_log: bool) -> None:
+def _check_values(samples: Samples, adata: AnnData, assay: Assay, *, stated_log: bool) -> None:
     def extremes(rows: slice) -> Floats:
         values = samples.read(rows)
         has_gaps = np.isnan(values).any(axis=1)
@@ -238,14 +238,14 @@ def _check_values(samples: Samples, adata: AnnData, modality: Modality, *, state
 
     least, most, has_gaps = np.concatenate(list(thread_map(extremes, samples.blocks(), "Checking"))).T
     wrong_log = "They appear on undoing the logarithm, so `scale=` is wrong for these data."
-    if modality == "expression":
+    if not assay.allows_missing:
         fix = "Remove those genes or samples, or set the values to 0 if they stand for no reads."
         refuse(has_gaps > 0, np.isnan, "missing values (NaN)", fix)
     fix = wrong_log if stated_log else "Remove those genes, or repair the step that divided by zero or took its log."
     refuse(np.isinf(least) | np.isinf(most), np.isinf, "infinite values", fix)
     if stated_log:
         refuse(most > _LARGEST_UNDONE, lambda values: values > _LARGEST_UNDONE, "impossibly large values", wrong_log)
-    if modality == "methylation":
+    if assay.is_bounded:
         kind, name = ("M-values", "mvalue") if np.nanmin(least, initial=0) < -0.5 else ("percentages", "percent")
         fix = f"Methylation is fitted as beta values. If these are {kind}, pass `scale={name!r}`."
         fix = "`scale=` is wrong for these data." if stated_log else fix

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .._utils.matrix import indicator
 from .._utils.messages import InputError, listing, require_choice, warn
-from ..methods.differences.design import Adjustment, Design, basis_of
+from ..inference.design import Adjustment, Design, basis_of
 from .cells import as_label, one_spelling
 
 if TYPE_CHECKING:

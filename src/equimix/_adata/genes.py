@@ -13,6 +13,7 @@ import pandas as pd
 
 from .._utils.matrix import evenly_spaced
 from .._utils.messages import InputError, listing, logger
+from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Modality
 
 _ENSEMBL = re.compile(r"(ENS[A-Z]*G\d{11})(?:\.\d+)?(?:_PAR_Y)?", re.IGNORECASE)
@@ -114,14 +115,10 @@ def naming_advice(bulk_var: pd.DataFrame, reference_var: pd.DataFrame) -> str:
 
 def uninformed_types(profiles: Floats, kept: Ints, modality: Modality) -> dict[int, tuple[int, int]]:
     """The types (rows of ``profiles``) left with too few of the genes that set them apart: how many, and out of."""
-    n_types = len(profiles)
-    if modality == "expression":
-        profiles = profiles / profiles.sum(axis=1, keepdims=True)
+    n_types, assay = len(profiles), assay_of(modality)
+    profiles = assay.normalize(profiles)
     others = (profiles.sum(axis=0) - profiles) / max(1, n_types - 1)
-    if modality == "expression":
-        informative = (profiles > 1.5 * others) & (profiles > 0.1 * profiles.mean())
-    else:
-        informative = np.abs(profiles - others) > 0.1
+    informative = assay.distinguishes(profiles, others)
     total, left = informative.sum(axis=1), informative[:, kept].sum(axis=1)
     short = np.flatnonzero(left < np.minimum(_LEAST_INFORMATIVE, total / 4))
     return {int(row): (int(left[row]), int(total[row])) for row in short}

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from .._utils.modality import assay_of
 from .._utils.types import Bools, Modality
 from .genes import locate_genes
 
@@ -22,11 +23,12 @@ _IDS = [
 def sex_linked(var: pd.DataFrame, modality: Modality) -> Bools:
     """Those on Y, and for methylation on X, by a column of chromosomes; and the well-known ones by name."""
     linked = np.zeros(len(var), dtype=bool)
-    chromosomes = ["y", "chry", *(["x", "chrx"] if modality == "methylation" else [])]
+    assay = assay_of(modality)
+    chromosomes = [prefix + name for prefix in ("", "chr") for name in assay.sex_chromosomes]
     for name, column in var.items():
         if re.fullmatch(r"chr(om(osome)?)?(.?name)?|seqnames?|cpg_chrm", str(name).lower()):
             linked |= column.astype(str).str.lower().str.split(";").str[0].isin(chromosomes).to_numpy()
-    if modality == "expression":
+    if assay.has_genes:
         columns = locate_genes(var, [*_SYMBOLS.split(), *_IDS])
         linked[columns[columns >= 0]] = True
     return linked

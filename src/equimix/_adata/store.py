@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.messages import InputError, listing, require_choice
+from .._utils.modality import Assay, assay_of
 from .._utils.storable import storable, storable_name, storable_table
 from .._utils.types import Floats, Unit
 from .._utils.version import __version__
@@ -46,6 +47,11 @@ class Result:
     params: Mapping[str, Any] = field(default_factory=dict)
     #: Further entries of ``uns[key]``, such as ``history``.
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def assay(self) -> Assay:
+        """What is particular to the modality that was fitted; expression if that is not known."""
+        return assay_of(self.params.get("modality") or "expression")
 
 
 def check_target(adata: AnnData, key: str, function: str, *, copy: bool) -> None:

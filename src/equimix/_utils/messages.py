@@ -5,29 +5,93 @@ import inspect
 import logging
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 logger = logging.getLogger("equimix")
 
 
-class InputError(ValueError):
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter that a message names: bare, with a value, or with ``...`` for a value that the user chooses."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        setting = "" if self.value is None else "=" if self.value is ... else f"={self.value!r}"
+        return f"`{self.name}{setting}`"
+
+
+@dataclass(frozen=True)
+class Function:
+    """A public function that a message names, such as ``"tl.deconvolve"``."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"`{self.name}`"
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Any other words that differ between Python and the command line."""
+
+    python: str
+    command: str = ""
+
+    def __str__(self) -> str:
+        return self.python
+
+
+Term: TypeAlias = Parameter | Function | Phrase
+#: Text, a term, another message, or several of them in a row.
+Part: TypeAlias = "str | Term | Message | tuple[Part, ...]"
+
+
+class Message(Exception):
+    """Text that carries the parameters and functions that it names, so that each interface can spell them its way."""
+
+    def __init__(self, *parts: Part) -> None:
+        self.parts = tuple(_flattened(parts))
+        super().__init__(self.spelled(str))
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that the message is about."""
+        return tuple(part.name for part in self.parts if isinstance(part, Parameter))
+
+    def spelled(self, spell: Callable[[Term], str]) -> str:
+        """The text, with its terms as ``spell`` writes them."""
+        return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
+
+
+def _flattened(parts: tuple[Part, ...]) -> Iterator[str | Term]:
+    for part in parts:
+        if isinstance(part, Message | tuple):
+            yield from _flattened(part if isinstance(part, tuple) else part.parts)
+        else:
+            yield part
+
+
+class InputError(Message, ValueError):
     """The input cannot give a right answer. The message names the cause and the fix."""
 
 
-class EquimixWarning(UserWarning):
+class EquimixWarning(Message, UserWarning):
     """Something that limits how far a result can be trusted."""
 
 
-def warn(message: str) -> None:
+def warn(*parts: Part) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
     package = str(Path(__file__).parents[1])
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, EquimixWarning, stacklevel=level)
+    warnings.warn(EquimixWarning(*parts), stacklevel=level)
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:
@@ -51,7 +115,7 @@ def require_choice(value: object, choices: Iterable[object], what: str) -> None:
 def require_count(value: object, what: str, least: int = 1) -> None:
     """Refuse anything but a whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"`{what}` must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(Parameter(what), f" must be a whole number of at least {least}, not {value!r}.")
 
 
 def progress(items: Iterable[Any], description: str, total: int | None = None) -> Iterable[Any]:

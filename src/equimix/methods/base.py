@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from .. import methods
 from .._utils.messages import InputError, require_choice
+from .._utils.modality import assay_of
 from .._utils.types import Modality
 
 
@@ -26,8 +27,7 @@ class Method:
 
     def require_modality(self, modality: Modality) -> None:
         """Refuse data that are not among ``modalities``."""
-        require_choice(modality, ("expression", "methylation"), "modality")
-        if modality not in self.modalities:
+        if assay_of(modality).name not in self.modalities:
             raise InputError(f"The method {self.name!r} does not model {modality} data. Use the default method.")
 
 

@@ -10,9 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from .._utils.matrix import Samples, closure
+from .._utils.modality import Assay
 from .._utils.parallel import thread_map
 from .._utils.reads import read_size
-from .._utils.types import Floats, Ints, Modality
+from .._utils.types import Floats, Ints
 
 Value = TypeVar("Value")
 
@@ -34,17 +35,16 @@ class Signal:
 
     samples: Samples
     genes: Ints
-    modality: Modality
+    assay: Assay
 
     def features(self, values: Floats) -> Floats:
         """Samples or profiles x genes as features."""
-        if self.modality == "methylation":
-            return 2 * np.hstack([values, 1 - values])
-        return closure(values) * values.shape[1]
+        channels = self.assay.channels(self.assay.normalize(values))
+        return channels * (values.shape[1] if self.assay.has_library_size else 2)
 
     def weights(self, shares: Floats, profiles: Floats) -> Floats:
         """Shares of the whole signal as shares of the features. Expression profiles are parts of their type's total."""
-        return shares if self.modality == "methylation" else closure(shares * profiles.sum(axis=1))
+        return closure(shares * self.assay.totals(profiles))
 
     def map(self, function: Callable[[slice, Floats], Value], description: str | None = None) -> Iterator[Value]:
         """Call ``function(rows, features)`` on each block of samples."""
@@ -60,7 +60,7 @@ class Signal:
 
         def read(rows: slice) -> None:
             values = self.samples.read(rows, self.genes[features % n_genes])
-            if self.modality == "methylation":
+            if self.assay.is_bounded:
                 values = np.where(features < n_genes, values, 1 - values)
             taken[rows] = values / scale[rows, None]
 
@@ -72,7 +72,7 @@ class Signal:
     def survey(self) -> Survey:
         def look(rows: slice) -> tuple[Floats, Floats, Floats, Floats | int]:
             values = self.samples.read(rows, self.genes)
-            if self.modality == "methylation":
+            if self.assay.is_bounded:
                 sums, n_seen = np.nansum(values, axis=0), (values == values).sum(axis=0)
                 return (
                     np.full(len(values), 0.5),

@@ -12,6 +12,7 @@ from .._adata.cells import one_spelling
 from .._adata.check import find_modality
 from .._adata.genes import match_genes, uninformed_types
 from .._utils.messages import InputError, listing, logger, require_choice
+from .._utils.modality import assay_of
 from .._utils.types import Modality
 from ..reference import Reference
 from ..reference._reference import renaming
@@ -32,7 +33,7 @@ def concat(sources: Mapping[str, Any] | Sequence[Any], labels: Mapping[str, Any]
     for name, one in _on_common_genes(studies, modality).items():
         donors = one.groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
         studies[name] = replace(one, groups=one.groups.assign(donor=donors))
-    return join(studies, are_betas=modality == "methylation")
+    return join(studies, are_betas=assay_of(modality).is_bounded)
 
 
 def _relabelled(studies: dict[str, Reference], labels: Mapping[str, Any]) -> dict[str, Reference]:
@@ -67,7 +68,7 @@ def _on_common_genes(studies: dict[str, Reference], modality: Modality) -> dict[
                     f"{names[number]!r} shares only {len(match.reference_genes):,} genes with the studies before "
                     f"it, too few to tell {listing(parts[earlier].cell_types[row] for row in short)} apart."
                 )
-            parts[earlier] = parts[earlier]._sum_genes(own, average=modality == "methylation")
+            parts[earlier] = parts[earlier]._sum_genes(own, average=assay_of(modality).is_bounded)
         if not (other_names := parts[number].var.index).equals(parts[0].var.index):
             parts[0] = replace(parts[0], var=parts[0].var.assign(**{f"name in {names[number]}": list(other_names)}))
     logger.info("The studies share %d genes.", len(parts[0].var))

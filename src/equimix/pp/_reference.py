@@ -24,6 +24,7 @@ from .._adata.cells import (
 from .._adata.check import find_modality, select_matrix
 from .._utils.matrix import as_array, indicator
 from .._utils.messages import InputError, listing, logger, require_count, warn
+from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Scale, Seed
 from ..reference import UNKNOWN, Reference
 from ..reference.platforms import join
@@ -100,7 +101,7 @@ def reference(
     require_count(max_cells, "max_cells")
     cell_type = "cell_type" if cell_type is None else cell_type
     types = read_types(source, cell_type)
-    if len(types.categories) == source.n_obs or find_modality(in_memory(source.var), None, scale) == "methylation":
+    if len(types.categories) == source.n_obs or assay_of(find_modality(in_memory(source.var), None, scale)).is_bounded:
         sizes = read_column(source, cell_size).set_axis(list(types)) if isinstance(cell_size, str) else cell_size
         values = as_array(
             (

@@ -11,6 +11,7 @@ import pandas as pd
 from .._adata.check import MAX_TYPES, check_bulk, find_modality
 from .._utils.matrix import evenly_spaced, indicator
 from .._utils.messages import InputError, listing, logger, warn
+from .._utils.modality import assay_of
 from .._utils.types import Bools, Floats, Ints, Scale
 from ..methods.free.selection import top
 from ..reference import UNKNOWN, Reference
@@ -49,7 +50,7 @@ def from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None, 
     except InputError as error:
         raise InputError(f"In the table of profiles, where each row counts as a sample: {error}") from None
     n_rows = np.bincount(codes)
-    if modality == "methylation":
+    if assay_of(modality).is_bounded:
         averaged, var = _mean_betas(values, codes, var)
     else:
         if n_rows.max() > 1:

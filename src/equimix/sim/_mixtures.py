@@ -13,6 +13,7 @@ from .. import pp
 from .._adata.cells import find_counts, group_cells, read_origin, read_types, require_cells, type_colors
 from .._utils.matrix import closure, indicator, require_memory, row_blocks
 from .._utils.messages import InputError, listing, require_choice
+from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Modality, Seed
 from ..reference import UNKNOWN, Reference, known_names, mixing
 from ._bulk import shared_annotations, simulated_bulk
@@ -114,7 +115,7 @@ def mixtures(
         cell_types, colors = list(profiles.index), {}
     else:
         require_cells(source)
-        if noise or modality == "methylation":
+        if noise or assay_of(modality).is_bounded:
             raise InputError("`noise` and methylation are for a table of profiles. Single cells bring their own noise.")
         types, counts = read_types(source, cell_type), find_counts(source, layer)
         cell_types, colors = list(types.categories), type_colors(source, cell_type)
@@ -165,7 +166,7 @@ def _profiles_per_cell(source: pd.DataFrame | Reference, modality: Modality) -> 
     if reference.cells is not None:
         raise InputError("Mix the single cells that this reference was made from, or its `.profiles`.")
     profiles = reference.profiles
-    if reference.cell_size is None or modality == "methylation":
+    if reference.cell_size is None or not assay_of(modality).has_cell_size:
         return profiles
     sizes = reference.cell_size / reference.cell_size.mean()
     return profiles.mul(sizes * profiles.sum(axis=1).mean() / profiles.sum(axis=1), axis=0)
@@ -174,9 +175,9 @@ def _profiles_per_cell(source: pd.DataFrame | Reference, modality: Modality) -> 
 def _check_table(profiles: pd.DataFrame, modality: Modality, composition: object, depth: object) -> None:
     if isinstance(composition, str) and composition == "mirror":
         raise InputError("A table of profiles has no composition to mirror. Give the shares as `composition=`.")
-    if modality == "methylation" and profiles.to_numpy().max() > 1:
+    if profiles.to_numpy().max() > assay_of(modality).maximum:
         raise InputError("For methylation the table must hold beta values (0 to 1). Divide percentages by 100.")
-    if modality == "methylation" and depth is not None:
+    if depth is not None and not assay_of(modality).has_library_size:
         raise InputError("Beta values have no read `depth`. Use `noise` instead.")
 
 
@@ -193,8 +194,8 @@ def _mix_profiles(
 ) -> tuple[Floats, Floats]:
     """The mixtures, and the signal that each type gives to each."""
     values = shares @ profiles
-    if modality == "methylation":
-        return (np.clip(rng.normal(values, noise), 0, 1) if noise else values), shares
+    if not (assay := assay_of(modality)).has_cell_size:
+        return (assay.with_noise(values, rng.normal(0, noise, values.shape)) if noise else values), shares
     rna = shares * profiles.sum(axis=1)
     for rows in row_blocks(len(shares), profiles.size) if noise else ():
         factors = rng.lognormal(-(noise**2) / 2, noise, (rows.stop - rows.start, *profiles.shape))

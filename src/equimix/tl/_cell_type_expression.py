@@ -14,7 +14,7 @@ from .._utils.matrix import indicator, require_memory, row_blocks
 from .._utils.messages import InputError, require_choice, warn
 from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints
-from ..methods.differences.expression import ExpressionModel
+from ..inference.expression import ExpressionModel
 from ._fitted import Fitted
 
 # The responses are learned from at most this many samples, so that time stays linear.
@@ -92,8 +92,7 @@ def cell_type_expression(
         for sample, level in enumerate(chain.from_iterable(thread_map(predict, blocks, "Splitting samples"))):
             if codes[sample] >= 0:
                 values[codes[sample]] += level * (weights[sample] / group_weights[codes[sample]])[:, None]
-    if reader.is_methylation:
-        np.minimum(values, 1, out=values)
+    np.minimum(values, reader.assay.maximum, out=values)
 
     sizes = members.sum(axis=1)[:, None]
     too_rare = group_weights / sizes < min_share
@@ -105,7 +104,7 @@ def cell_type_expression(
         too_rare=too_rare.ravel(),
     )
     obs.index = pd.Index([f"{row}: {name}" for row in rows.index for name in names])
-    unit = "beta value" if reader.is_methylation else "counts per million of the type's RNA"
+    unit = reader.assay.profile_unit
     return AnnData(values.reshape(len(obs), -1), obs=obs, var=adata.var.iloc[columns].copy(), uns={"unit": unit})
 
 

@@ -140,10 +140,10 @@ def deconvolve(
     problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
     check_other_size(problem, other_size)
     found = estimate(chosen, problem)
-    diagnosis = diagnose(problem, found.shares, matched.locate(LANDMARKS) if modality == "expression" else None)
+    diagnosis = diagnose(problem, found.shares, matched.locate(LANDMARKS) if problem.assay.has_genes else None)
     unexplained = unexplained_in_unit(problem, found, diagnosis.unknown, other_size)
     if measured is not None:
-        found = replace(calibrate(found, measured, interval), unit=unit if modality == "expression" else "cells")
+        found = replace(calibrate(found, measured, interval), unit=problem.assay.unit(unit))
 
     settings: dict[str, Any] = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
     settings |= {"method": chosen.name, "options": chosen.options(), "calibrated": measured is not None}
@@ -165,9 +165,9 @@ def _as_result(
 ) -> Result:
     problem, other = matched.problem, diagnosis.other_profile
     reference, shared = problem.reference, problem.reference.type_sums[:, problem.reference_genes]
-    if problem.modality == "expression":  # on the scale of the profiles, as a cell of their mean size
+    if problem.assay.has_library_size:  # on the scale of the profiles, as a cell of their mean size
         other = other * (shared.sum(axis=1) / reference.n_cells).mean()
-    twins = np.argwhere(np.triu(similarity(shared, problem.modality) > TWINS, 1))
+    twins = np.argwhere(np.triu(similarity(shared, problem.assay) > TWINS, 1))
     details = {
         "cell_size": found.cell_size,
         "n_genes": len(matched.fitted),

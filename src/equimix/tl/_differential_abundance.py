@@ -11,7 +11,7 @@ import pandas as pd
 from .._adata.design import read_design
 from .._adata.store import read_result
 from .._utils.messages import InputError, require_choice
-from ..methods.differences.abundance import compare_shares
+from ..inference.abundance import compare_shares
 
 if TYPE_CHECKING:
     from anndata import AnnData

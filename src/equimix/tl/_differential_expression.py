@@ -15,9 +15,9 @@ from .._utils.matrix import require_memory
 from .._utils.messages import InputError, listing, warn
 from .._utils.parallel import serial_blas, thread_map
 from .._utils.types import Bools, Floats, Ints
-from ..methods.differences.evidence import Evidence, gather
-from ..methods.differences.places import Places, locate
-from ..methods.differences.responses import Responses
+from ..inference.evidence import Evidence, gather
+from ..inference.places import Places, locate
+from ..inference.responses import Responses
 from ._fitted import Fitted
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def _read(adata: AnnData, result: Result) -> tuple[Responses, Ints, Bools]:
         values[rows] = fitted.read(rows).values
 
     list(thread_map(read, fitted.samples.blocks(), "Reading"))
-    if fitted.is_methylation:
+    if fitted.assay.is_bounded:
         enough = np.isnan(values).mean(axis=0) <= _MOST_GAPS
     else:
         enough = 2 * np.count_nonzero(values, axis=0) >= len(values)
@@ -127,14 +127,14 @@ def _read(adata: AnnData, result: Result) -> tuple[Responses, Ints, Bools]:
             f"Only {len(genes)} genes have enough values to test, and the test learns from all. Give more."
         )
     first = fitted.read(slice(0, 1))
-    if fitted.is_methylation:
+    if fitted.assay.is_bounded:
         profiles, is_known = np.ones((len(result.cell_types), len(genes))), np.ones(len(genes), dtype=bool)
     else:
         profiles = np.nan_to_num(fitted.profiles_like(first)[:, genes])
         is_known = profiles.any(axis=0)
         profiles += _BACKGROUND * profiles.mean(axis=0) + first.floor * ~is_known
     values = values if len(genes) == adata.n_vars else values[:, genes]
-    return Responses(values, fitted.shares, profiles, first.floor, fitted.is_methylation), genes, is_known
+    return Responses(values, fitted.shares, profiles, first.floor, fitted.assay.is_bounded), genes, is_known
 
 
 def _table(

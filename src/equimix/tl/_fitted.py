@@ -13,7 +13,7 @@ from .._utils.matrix import closure
 from .._utils.messages import InputError
 from .._utils.reads import are_counts
 from .._utils.types import Floats
-from ..methods.differences.expression import Mixtures
+from ..inference.expression import Mixtures
 from ._markers import stored_profiles
 
 if TYPE_CHECKING:
@@ -24,14 +24,13 @@ class Fitted:
     """Puts the samples and the profiles of a result on one scale."""
 
     def __init__(self, adata: AnnData, result: Result) -> None:
-        layer, scale, modality = (result.params.get(name) for name in ("layer", "scale", "modality"))
-        self.is_methylation = modality == "methylation"
-        self.samples = check_bulk(adata, layer=layer, scale=scale or "linear", modality=modality or "expression")
+        layer, scale, self.assay = result.params.get("layer"), result.params.get("scale"), result.assay
+        self.samples = check_bulk(adata, layer=layer, scale=scale or "linear", modality=self.assay.name)
         self.profiles = stored_profiles(result).T
         # Profiles found without a reference are per unit of proportion, so their totals are the cell sizes.
-        totals = 1 if self.is_methylation else np.nansum(self.profiles, axis=1)
+        totals = self.assay.totals(np.nan_to_num(self.profiles))
         self.shares = closure(result.proportions * result.details.get("cell_size", totals))
-        if not self.is_methylation:
+        if self.assay.has_library_size:
             self._refuse_logarithms(adata, layer, scale)
 
     def _refuse_logarithms(self, adata: AnnData, layer: str | None, scale: str | None) -> None:
@@ -49,7 +48,7 @@ class Fitted:
 
     def read(self, rows: slice) -> Mixtures:
         values = self.samples.read(rows)
-        if self.is_methylation:
+        if not self.assay.has_library_size:
             return Mixtures(values, self.shares[rows], np.zeros((len(values), 1)), floor=0.01)
         factor = 1e6 / values.sum(axis=1, keepdims=True)
         return Mixtures(
@@ -58,7 +57,7 @@ class Fitted:
 
     def profiles_like(self, mixtures: Mixtures) -> Floats:
         """Each profile with the total that the samples have over the genes that it covers."""
-        if self.is_methylation:
+        if not self.assay.has_library_size:
             return self.profiles
         known = np.isfinite(self.profiles).all(axis=0)
         totals = np.maximum(self.profiles[:, known].sum(axis=1, keepdims=True), 1e-300)

@@ -15,6 +15,7 @@ from .._adata.markers import Markers
 from .._adata.store import Result, check_target, write_result
 from .._utils.matrix import closure
 from .._utils.messages import InputError, listing, require_count, warn
+from .._utils.modality import assay_of
 from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
 from ..methods.free.base import FreeMethod, FreeProblem
@@ -223,7 +224,7 @@ def _refuse_options(method: FreeMethod, rule: Rule, *others: object) -> None:
 
 
 def _refuse_beside_markers(method: FreeMethod, modality: Modality, *others: object) -> None:
-    if modality == "methylation":
+    if not assay_of(modality).has_genes:
         raise InputError("`markers` are genes that a type expresses. For methylation give `known_profiles` instead.")
     if method.name != "minvol" or any(option is not None for option in others):
         raise InputError(

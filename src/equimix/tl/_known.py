@@ -15,6 +15,7 @@ from .._adata.genes import locate_genes, match_genes, naming_advice
 from .._adata.markers import Markers, marker_lists
 from .._adata.truth import read_truth
 from .._utils.messages import InputError, listing, require_count, warn
+from .._utils.modality import assay_of
 from .._utils.parallel import serial_blas
 from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality
@@ -92,7 +93,7 @@ class Known:
     def problem(self, bulk: Normalized, method: FreeMethod, rng: np.random.Generator) -> FreeProblem:
         """Put known profiles on the samples' scale, and count the types if that is left open."""
         profiles, markers = self.profiles, None
-        if profiles is not None and bulk.modality == "expression":
+        if profiles is not None and assay_of(bulk.modality).has_library_size:
             profiles = _on_scale_of(bulk.x, profiles, as_given=bulk.normalization is None and not method.scale_free)
         if self.markers is not None:
             found = self.markers[self.markers["column"] >= 0]
@@ -169,7 +170,7 @@ def _read_profiles(
     """The known types, and their profiles over the masked genes."""
     reference, profiles = profiles_on_genes(adata, source)
     profiles = profiles[mask]
-    if modality == "methylation" and (reference.cells is not None or (profiles > 1).any()):
+    if assay_of(modality).is_bounded and (reference.cells is not None or (profiles > 1).any()):
         raise InputError(
             "For methylation `known_profiles` must be a cell types x probes table of beta values (0 to 1)."
         )

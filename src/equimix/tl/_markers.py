@@ -74,7 +74,7 @@ def markers(
         raise InputError(f"`min_score` is a cosine from 0 to 1, not {min_score!r}.")
     result = read_result(adata, key)
     stored = levels = stored_profiles(result)
-    if result.params.get("modality") == "methylation":
+    if result.assay.is_bounded:
         levels = np.where((_cosines(1 - stored) > _cosines(stored))[:, None], 1 - stored, stored)
     norms, scores = np.linalg.norm(levels, axis=1), _cosines(levels).round(12)
     wanted = _expressed(result, levels) if norm_quantiles is None else between_quantiles(norms, norm_quantiles)
@@ -101,7 +101,7 @@ def _expressed(result: Result, levels: Floats) -> Bools:
     """A reference's profiles were measured, so there a rare type's genes count as much as a common one's."""
     weights = result.proportions.mean(axis=0) if result.function == "iecp" else 1 / np.nansum(levels, axis=0)
     signal = np.nan_to_num(levels) @ weights
-    if result.params.get("modality") == "methylation":
+    if result.assay.is_bounded:
         return signal > 0
     ranked = np.sort(signal)
     return (signal > 0) & (signal >= ranked[np.searchsorted(ranked.cumsum(), _FAINT_SIGNAL * ranked.sum())])
@@ -110,7 +110,7 @@ def _expressed(result: Result, levels: Floats) -> Bools:
 def _of_other(result: Result, genes: pd.Index, min_score: float) -> pd.DataFrame:
     """The genes that the unknown content has above every known type. A faint one needs a larger lead."""
     known, other = stored_profiles(result), result.var["other"].astype(np.float64)
-    if result.params.get("modality") == "methylation":
+    if result.assay.is_bounded:
         scores = np.abs(other[:, None] - known).min(axis=1)
     else:
         known = known / np.nansum(known, axis=0) * np.nansum(other)
@@ -152,7 +152,7 @@ def profiles(adata: AnnData, key: str | None = None, *, gene_length: str | None 
     values = stored_profiles(result)
     if gene_length is not None:
         require_choice(gene_length, adata.var.columns, "`var` column")
-        if result.params.get("modality") == "methylation":
+        if not result.assay.has_genes:
             raise InputError("Beta values do not depend on length. Leave `gene_length` out.")
         lengths = pd.to_numeric(adata.var[gene_length], errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if (faulty := ~(np.isfinite(lengths) & (lengths > 0))).any():

@@ -15,6 +15,7 @@ from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, 
 from .._adata.spread import check_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import InputError, listing, warn
+from .._utils.modality import assay_of
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts
 from .._utils.storable import storable_names
@@ -56,11 +57,11 @@ class Matched:
         match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
         bulk = replace(check_bulk(adata, layer=layer, scale=scale, modality=modality), gene_codes=match.bulk_codes)
         if match.reference_codes is not None:
-            reference = reference._sum_genes(match.reference_codes, average=modality == "methylation")
+            reference = reference._sum_genes(match.reference_codes, average=assay_of(modality).is_bounded)
         fitted = np.unique(match.shared_position[mask & (match.shared_position >= 0)])
         genes = match.bulk_genes[fitted], match.reference_genes[fitted]
         problem = BasedProblem(bulk, reference, *genes, obs=adata.obs, modality=modality)
-        if modality == "methylation":
+        if not problem.assay.has_library_size:
             problem = _on_shared_probes(problem, _read_coverage(adata, coverage, match))
         elif coverage is not None:
             raise InputError("`coverage` is for sequenced methylation. Leave it out.")
@@ -108,7 +109,7 @@ def check_reference(reference: Reference, modality: Modality) -> None:
             f"The reference has {n_types:,} cell types and the limit is {MAX_TYPES}. Merge types; or, if these are "
             f"genes ({listing(reference.cell_types[:3])}), transpose the table to cell types x genes."
         )
-    if modality == "methylation" and (reference.cells is not None or reference.type_sums.max() > 1):
+    if assay_of(modality).is_bounded and (reference.cells is not None or reference.type_sums.max() > 1):
         raise InputError("For methylation the reference must be a cell types x probes table of beta values (0 to 1).")
 
 

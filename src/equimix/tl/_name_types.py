@@ -121,7 +121,7 @@ def _marker_scores(adata: AnnData, result: Result, source: Mapping[str, str | It
 
     levels: Floats
     profiles = np.nan_to_num(stored_profiles(result))
-    if result.params["modality"] == "methylation":
+    if result.assay.is_bounded:
         levels = (profiles - np.median(profiles, axis=1, keepdims=True)) ** 2
     else:
         levels = closure(profiles, axis=0)
@@ -146,7 +146,7 @@ def _likeness(adata: AnnData, result: Result, reference: Reference, known: Float
         advice = naming_advice(adata.var, reference.var)
         raise InputError(f"Only {shared.sum()} expressed genes are shared with the reference. {advice}")
     found, known = found[shared], known[shared]
-    if result.params["modality"] != "methylation":
+    if result.assay.has_library_size:
         # The floor keeps faint genes, whose ratios are noise, from deciding.
         sides = [closure(side, axis=0) for side in (found, known)]
         found, known = (np.log(side + np.median(side.mean(axis=1))) for side in sides)
@@ -180,7 +180,7 @@ def _assign(
 
 def _in_cells(result: Result, reference: Reference | None) -> Result:
     """Replace the cell sizes that the profiles' totals stand for with the reference's."""
-    if reference is None or reference.cell_size is None or result.params["modality"] == "methylation":
+    if reference is None or reference.cell_size is None or not result.assay.has_cell_size:
         raise InputError(
             "`use_cell_size` needs expression data and a Reference with cell sizes. If a table's totals are RNA per "
             "cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`."

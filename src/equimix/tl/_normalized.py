@@ -14,6 +14,7 @@ from .._adata.sex import sex_linked
 from .._adata.spread import check_own_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import InputError, listing, require_choice
+from .._utils.modality import assay_of
 from .._utils.types import Bools, Floats, Modality, Scale
 from ..methods.free.base import FreeProblem
 from ..methods.free.covariates import without_covariates
@@ -51,9 +52,9 @@ class Normalized:
         covariates: Sequence[str] = (),
     ) -> Normalized:
         require_choice(normalization, (*get_args(Normalization), None), "normalisation")
-        samples = check_bulk(adata, layer=layer, scale=scale, modality=modality)
+        samples, assay = check_bulk(adata, layer=layer, scale=scale, modality=modality), assay_of(modality)
         check_n_types(n_types, adata.n_obs, int(mask.sum()))
-        if scale is None and modality == "expression":
+        if scale is None and assay.has_library_size:
             check_own_spread(samples, adata)
         require_memory(
             24 * adata.n_obs * mask.sum(), "Fitting these samples", "Give fewer genes (in Python: `mask_var=`)."
@@ -61,7 +62,7 @@ class Normalized:
         x, depth = samples.read(genes=None if mask.all() else np.flatnonzero(mask)), np.ones(adata.n_obs)
         if (empty := ~(np.fmax.reduce(x, axis=1) > 0)).any():
             raise InputError(f"The samples {listing(adata.obs_names[empty])} are empty in the genes of `mask_var`.")
-        if normalization is not None and (modality, normalization) != ("methylation", "total"):
+        if normalization is not None and (assay.has_library_size or normalization != "total"):
             totals = x.sum(axis=1)
             if np.isnan(totals).any():
                 raise InputError(
@@ -81,7 +82,7 @@ class Normalized:
         n_types = state.profiles.shape[1]
 
         def measured(profiles: Floats, x: Floats) -> Floats:
-            if self.modality == "expression":
+            if not assay_of(self.modality).allows_missing:
                 return profiles
             return np.where((np.isnan(x).sum(axis=0) > len(x) - n_types)[:, None], np.nan, profiles)
 
@@ -89,7 +90,7 @@ class Normalized:
         profiles[self.mask] = measured(state.profiles, self.x)
         if not self.mask.all():
             rest = self.samples.read(genes=np.flatnonzero(~self.mask))
-            if self.modality == "expression":
+            if assay_of(self.modality).has_library_size:
                 rest /= (self.depth * state.scale)[:, None]
             fitted = fit_profiles(FreeProblem(rest, n_types, self.modality), state.proportions)
             profiles[~self.mask] = measured(fitted, rest)

@@ -34,7 +34,7 @@ def check_other_size(problem: BasedProblem, size: float | None) -> None:
     sizes = problem.reference.cell_size
     if size is None or problem.unit == "rna":
         return
-    if sizes is None or problem.modality == "methylation":
+    if sizes is None or not problem.assay.has_cell_size:
         raise InputError("`cell_size` for 'other' needs expression data and the sizes of the known types too.")
     if not sizes.min() / _SIZE_RANGE < size < sizes.max() * _SIZE_RANGE:
         raise InputError(

@@ -10,6 +10,7 @@ import pandas as pd
 from .._adata.check import find_modality
 from .._utils.matrix import Samples, closure, indicator
 from .._utils.messages import InputError, listing, warn
+from .._utils.modality import assay_of
 from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints, Modality, Seed
 from ..methods.based.base import BasedMethod, BasedProblem
@@ -92,7 +93,7 @@ def separability(
     if not tested.all():
         warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
     spillover = np.where(tested[:, None], closure(spillover), np.nan)
-    alike = similarity(reference.type_sums, modality)
+    alike = similarity(reference.type_sums, assay_of(modality))
     merge = np.fmax(spillover, spillover.T) > max_spillover
     if reference.cells is None:
         merge |= alike > TWINS  # a table cannot show whether a small difference is only its own noise
@@ -110,9 +111,7 @@ def separability(
 
 def _blurred(reference: Reference, modality: Modality, rng: np.random.Generator) -> Floats:
     noise = rng.normal(0, _BLUR[modality], reference.type_sums.shape)
-    return (
-        reference.type_sums * np.exp(noise) if modality == "expression" else np.clip(reference.type_sums + noise, 0, 1)
-    )
+    return assay_of(modality).with_noise(reference.type_sums, noise)
 
 
 def _held_out(reference: Reference, donor_folds: Ints, fold: int) -> tuple[Reference, Floats]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._utils.matrix import Samples, row_medians
+from ..._utils.modality import Assay, assay_of
 from ..._utils.types import Floats, Ints, Modality, Unit
 from ..base import Method
 from ..signal import Signal
@@ -44,16 +45,19 @@ class BasedProblem:
     coverage: Floats | None = None
 
     @property
+    def assay(self) -> Assay:
+        """What is particular to the modality."""
+        return assay_of(self.modality)
+
+    @property
     def result_unit(self) -> Unit:
         """The unit that can be had. Every cell holds the same DNA, and a table may not say how much RNA."""
-        if self.modality == "methylation":
-            return "cells"
-        return "rna" if self.reference.cell_size is None else self.unit
+        return self.assay.unit("rna" if self.reference.cell_size is None else self.unit)
 
     def cell_size(self, own: Floats | None = None) -> Floats:
         """What shares of the signal are divided by to give ``result_unit``. ``own`` are a method's own sizes."""
         reference, sizes = self.reference, np.ones(len(self.reference.cell_types))
-        if self.modality == "methylation":
+        if not self.assay.has_cell_size:
             return sizes
         if self.result_unit == "cells":
             sizes = np.asarray(reference.cell_size if own is None else own)
@@ -64,10 +68,14 @@ class BasedProblem:
     def signal(self) -> Signal:
         """The bulk on the shared genes, as features. Of sequenced sites, the better covered half."""
         if self.coverage is None:
-            return Signal(self.bulk, self.bulk_genes, self.modality)
+            return Signal(self.bulk, self.bulk_genes, self.assay)
         is_deep = self.coverage >= row_medians(np.where(self.coverage > 0, self.coverage, np.nan))
         deep = Samples(np.where(is_deep, self.shared_bulk(), np.nan), are_betas=True)
-        return Signal(deep, np.arange(len(self.bulk_genes)), self.modality)
+        return Signal(deep, np.arange(len(self.bulk_genes)), self.assay)
+
+    def shared_profiles(self) -> Floats:
+        """Types x the shared genes: fractions of each type's RNA in all the reference's genes, or beta values."""
+        return self.assay.normalize(self.reference.type_sums)[:, self.reference_genes]
 
     def shared_bulk(self, rows: slice = slice(None)) -> Floats:
         """These samples x the shared genes."""

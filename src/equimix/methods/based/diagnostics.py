@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._utils.matrix import closure, evenly_spaced, row_medians
+from ..._utils.modality import Assay
 from ..._utils.parallel import serial_blas
-from ..._utils.types import Bools, Floats, Ints, Modality
+from ..._utils.types import Bools, Floats, Ints
 from ..signal import Signal
 from ..unknown import Unknown, estimate_unknown
 from ..unknown.dilution import LEAST_AGREEMENT, agreement, generic_profile
@@ -45,8 +46,7 @@ class Diagnosis:
 @serial_blas()
 def diagnose(problem: BasedProblem, shares: Floats, landmarks: Ints | None = None) -> Diagnosis:
     """Compare the samples with the mixtures that ``shares`` (of the signal, rows summing to 1) describe."""
-    signal, sums = problem.signal, problem.reference.type_sums
-    shared = (closure(sums) if problem.modality == "expression" else sums)[:, problem.reference_genes]
+    signal, shared = problem.signal, problem.shared_profiles()
     profiles, weights = signal.features(shared), signal.weights(shares, shared)
     unknown = estimate_unknown(signal, profiles, weights, landmarks)
     fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
@@ -61,8 +61,8 @@ def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats,
 
     def compare(rows: slice, samples: Floats) -> tuple[Floats, Floats, Floats | int]:
         mixture = weights[rows] @ profiles
-        fit = agreement(samples[:, :n_genes], mixture[:, :n_genes], signal.modality)
-        if signal.modality == "methylation":
+        fit = agreement(samples[:, :n_genes], mixture[:, :n_genes], signal.assay)
+        if signal.assay.is_bounded:
             errors = (samples - mixture)[:, :n_genes] / 2
             seen = errors == errors
             # A few probes can be fitted perfectly, and show nothing.
@@ -86,15 +86,14 @@ def _other_profile(signal: Signal, profiles: Floats, weights: Floats, unknown: U
     most = int(np.clip(_PROFILE_ENTRIES // profiles.shape[1], 2, _PROFILE_SAMPLES))
     rows = np.argsort(-unknown.share)[evenly_spaced(len(weights), most)]
     samples = signal.features(np.vstack([signal.samples.read(slice(row, row + 1), signal.genes) for row in rows]))
-    share, generic = unknown.share[rows, None], generic_profile(profiles, signal.modality) + _FLOOR
+    share, generic = unknown.share[rows, None], generic_profile(profiles, signal.assay) + _FLOOR
     known = (1 - share) * (weights[rows] @ profiles) + _FLOOR
     found = unknown_profile(samples + _FLOOR, known, share, generic, unknown.mismatch**2)
-    return closure(found) if signal.modality == "expression" else closure(found.reshape(2, -1), axis=0)[0]
+    return closure(found) if signal.assay.has_library_size else closure(found.reshape(2, -1), axis=0)[0]
 
 
-def similarity(profiles: Floats, modality: Modality) -> Floats:
+def similarity(profiles: Floats, assay: Assay) -> Floats:
     """Types x types: the correlation of log profiles, or of beta values, over the genes that differ most."""
-    if modality == "expression":
-        profiles = np.log1p(closure(profiles) * profiles.shape[1])
+    profiles = assay.link(assay.normalize(profiles), 1 / profiles.shape[1])
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.asarray(np.corrcoef(profiles[:, np.argsort(profiles.var(axis=0))[-_VARIABLE_GENES:]]))

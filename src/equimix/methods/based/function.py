@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ..._utils.matrix import closure
 from ..._utils.messages import InputError, listing
 from ..._utils.types import Modality
 from .base import BasedFit, BasedMethod, BasedProblem
@@ -28,12 +27,10 @@ class BasedFunction(BasedMethod):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def fit(self, problem: BasedProblem) -> BasedFit:
-        profiles = problem.reference.profiles
-        shared_part = np.ones(len(profiles))
-        if problem.modality == "expression":
-            shared_part = closure(profiles.to_numpy())[:, problem.reference_genes].sum(axis=1)
-            profiles = profiles.div(profiles.sum(axis=1) * shared_part, axis=0)
-        profiles = profiles.iloc[:, problem.reference_genes]
+        reference, shared = problem.reference, problem.shared_profiles()
+        shared_part = problem.assay.totals(shared)
+        genes = reference.var.index[problem.reference_genes]
+        profiles = pd.DataFrame(shared / shared_part[:, None], index=reference.cell_types, columns=genes)
         samples = None if problem.obs is None else problem.obs.index
         bulk = pd.DataFrame(problem.shared_bulk(), index=samples, columns=profiles.columns)
         answer = self.function(bulk, profiles)

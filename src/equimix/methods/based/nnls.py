@@ -7,10 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._utils.matrix import closure
 from ..._utils.parallel import thread_map
 from ..._utils.types import Floats, Modality
-from ...solvers import Constraint, least_squares
+from ...solvers import least_squares
 from .base import BasedFit, BasedMethod, BasedProblem
 
 
@@ -30,10 +29,7 @@ class NNLS(BasedMethod):
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
 
     def fit(self, problem: BasedProblem) -> BasedFit:
-        is_expression = problem.modality == "expression"
-        profiles = closure(problem.reference.type_sums) if is_expression else problem.reference.type_sums
-        constraint: Constraint = "nonnegative" if is_expression else "simplex"
-        design = profiles[:, problem.reference_genes].T
+        design, constraint = problem.shared_profiles().T, problem.assay.proportion_constraint
 
         def fit_block(rows: slice) -> Floats:
             return least_squares(design, problem.shared_bulk(rows), constraint)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..._utils.matrix import closure, row_blocks
+from ..._utils.matrix import row_blocks
 from ..._utils.messages import InputError, require_count
 from ..._utils.parallel import thread_map
 from ..._utils.types import Floats, Modality
@@ -45,8 +45,7 @@ class RPC(BasedMethod):
             raise InputError(f"`k` must be a positive number, not {self.k!r}.")
 
     def fit(self, problem: BasedProblem) -> BasedFit:
-        sums = problem.reference.type_sums
-        profiles = (closure(sums) if problem.modality == "expression" else sums)[:, problem.reference_genes]
+        profiles = problem.shared_profiles()
         design = np.vstack([profiles / profiles.mean(), np.ones(profiles.shape[1])])
         blocks = row_blocks(problem.bulk.shape[0], max(problem.bulk.shape[1], design.size // 4))
         found = thread_map(lambda rows: self._regress(problem.shared_bulk(rows), design), blocks, "RPC")

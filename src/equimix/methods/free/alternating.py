@@ -7,14 +7,9 @@ import numpy as np
 from scipy.cluster import hierarchy
 
 from ..._utils.matrix import indicator, require_memory
-from ..._utils.types import Floats, Modality
+from ..._utils.types import Floats
 from ...solvers import Constraint, least_squares
 from .selection import moments
-
-
-def profile_constraint(modality: Modality) -> Constraint:
-    """Beta values end at 1; expression has no ceiling."""
-    return "box" if modality == "methylation" else "nonnegative"
 
 
 def cluster_start(x: Floats, n_groups: int, linkage: Literal["ward", "legacy_ward", "complete"]) -> Floats:

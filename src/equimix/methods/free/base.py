@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..._utils.modality import Assay, assay_of
 from ..._utils.types import Bools, Floats, Ints, Modality
 from ...solvers import least_squares
 from ..base import Method
@@ -31,6 +32,11 @@ class FreeProblem:
     markers: list[Ints] | None = None
     #: The genes that tell a donor's sex, which is no cell type.
     sex_linked: Bools | None = None
+
+    @property
+    def assay(self) -> Assay:
+        """What is particular to the modality."""
+        return assay_of(self.modality)
 
     @property
     def n_known(self) -> int:

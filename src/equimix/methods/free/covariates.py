@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._utils.matrix import evenly_spaced, row_blocks
+from ..._utils.modality import assay_of
 from ..._utils.types import Floats, Modality
 from .selection import moments
 
@@ -17,28 +18,21 @@ def without_covariates(x: Floats, basis: Floats, n_types: int, modality: Modalit
     Batches may differ in composition. The part of a covariate's effect on the genes that runs along the ways in which
     samples differ otherwise is taken for that, and stays.
     """
-    means, is_expression = moments(x)[0], modality == "expression"
-    totals = x.sum(axis=1, keepdims=True)
+    means, assay = moments(x)[0], assay_of(modality)
+    totals = assay.totals(x)[:, None]
     blocks = row_blocks(x.shape[1], len(x))
 
     def additive(block: slice) -> Floats:
-        values = x[:, block]
-        if is_expression:
-            values = np.log(values * (totals.mean() / totals) + _FLOOR * means[block] + 1e-300)
+        values = assay.link(x[:, block] * (totals.mean() / totals), _FLOOR * means[block] + 1e-300)
         return np.nan_to_num(values - moments(values)[0])
 
     effects = np.hstack([basis.T @ additive(block) for block in blocks])
     rows = np.argsort(basis @ np.ones(basis.shape[1]), kind="stable")[evenly_spaced(len(x), _MOST_SAMPLES)]
     rest = np.hstack([additive(block)[rows] for block in blocks]) - basis[rows] @ effects
-    effects -= _along_leading_axes(effects, rest, means if is_expression else None, n_types - 1)
+    effects -= _along_leading_axes(effects, rest, None if assay.is_bounded else means, n_types - 1)
     for block in blocks:
-        change = basis @ effects[:, block]
-        if is_expression:
-            x[:, block] *= np.exp(-change)
-        else:  # on the odds, since a batch cannot move a beta value of 0 or 1
-            changed = x[:, block] * np.exp(-change / (means[block] * (1 - means[block]) + 0.01))
-            x[:, block] = changed / (changed + 1 - x[:, block])
-    return np.multiply(x, totals / x.sum(axis=1, keepdims=True), out=x) if is_expression else x
+        x[:, block] = assay.without_effect(x[:, block], basis @ effects[:, block], means[block])
+    return np.multiply(x, totals / assay.totals(x)[:, None], out=x)
 
 
 def _along_leading_axes(effects: Floats, rest: Floats, levels: Floats | None, size: int) -> Floats:

@@ -50,7 +50,7 @@ def estimate_profiles(proportions: Floats, problem: FreeProblem, rule: Rule) -> 
     method = KnownProportions(proportions)
     with serial_blas(problem.x.size):
         rounds = [fit_round(method, problem, method.select_genes)]
-        if rule.equilibrate and problem.modality == "expression":
+        if rule.equilibrate and problem.assay.has_cell_size:
             rounds.append(fit_round(method, problem, method.select_genes, method.scale_factors(problem.x)))
     outcome = Outcome(rounds[-1], len(rounds) - 1, [Record.of(state, rule) for state in rounds], "known proportions")
     return _summarise(method, problem, outcome, rule)
@@ -63,7 +63,7 @@ def _summarise(method: FreeMethod, problem: FreeProblem, outcome: Outcome, rule:
         method,
         state,
         ceg=state.score > rule.threshold if state.anchors is None else state.anchors,
-        in_cells=problem.modality == "methylation" or outcome.number > 0,
+        in_cells=not problem.assay.has_cell_size or outcome.number > 0,
         unexplained=_unexplained(problem, state),
         details={**state.fit.details, "history": history, "stop": outcome.stop},
     )
@@ -71,7 +71,7 @@ def _summarise(method: FreeMethod, problem: FreeProblem, outcome: Outcome, rule:
 
 def _unexplained(problem: FreeProblem, state: Round) -> Floats:
     """As with a reference, for which the estimated profiles stand."""
-    signal = Signal(Samples(problem.x), np.arange(problem.x.shape[1]), problem.modality)
+    signal = Signal(Samples(problem.x), np.arange(problem.x.shape[1]), problem.assay)
     profiles = np.nan_to_num(state.profiles.T)
     weights = signal.weights(closure(state.proportions), profiles)
     with serial_blas():

@@ -29,17 +29,17 @@ def bounds(
     method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, coverage: float
 ) -> tuple[Floats, Floats]:
     """Quantiles of the method's draws, or of draws spread like its refits, with the doubt in the cell sizes added."""
-    is_expression = problem.modality == "expression"
-    totals = state.totals if is_expression else np.ones(problem.n_types)
+    has_cell_size = problem.assay.has_cell_size
+    totals = state.totals if has_cell_size else np.ones(problem.n_types)
     proportions = closure(state.proportions)
     draws: Floats
     if state.fit.draws is None:
         draws = _resampled(method, problem, select, state, closure(proportions * totals)) / totals
     else:
         # Equilibration has only reweighted the types since the fit.
-        weights = 1 / totals if is_expression else (proportions + 1e-12) / (state.fit.proportions + 1e-12)
+        weights = 1 / totals if has_cell_size else (proportions + 1e-12) / (state.fit.proportions + 1e-12)
         draws = state.fit.draws * weights
-    if is_expression:
+    if has_cell_size:
         error = _YIELD if state.anchors is None else anchors_of(state).error
         draws = draws * problem.rng.lognormal(0, error, (len(draws), 1, problem.n_types))
     lower, upper = np.quantile(closure(draws), [(1 - coverage) / 2, (1 + coverage) / 2], axis=0)
@@ -57,7 +57,7 @@ def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state
         return half if genes is None else half[genes]
 
     def squared_shift(other: Round) -> Floats:
-        found = closure(other.proportions[:n_samples] * (other.totals if problem.modality == "expression" else 1))
+        found = closure(other.proportions[:n_samples] * (other.totals if problem.assay.has_cell_size else 1))
         return (to_angle(found[:, match_columns(shares, found)[1]]) - centre) ** 2
 
     with warnings.catch_warnings(action="ignore", category=EquimixWarning):

@@ -69,7 +69,7 @@ def run_loop(method: FreeMethod, problem: FreeProblem, select: Selector, rule: R
         return _choose_round(method, problem, select, first, rule)
     history = [Record.of(first, rule)]
     # Every cell holds the same amount of DNA, so beta values mix in shares of cells already.
-    if not rule.equilibrate or problem.modality == "methylation":
+    if not rule.equilibrate or not problem.assay.has_cell_size:
         return Outcome(first, 0, history, "not equilibrated")
     anchors = anchors_of(first)
     state = replace(first.reweighted(first.totals / anchors.sizes), anchors=anchors.ceg)
@@ -93,7 +93,7 @@ def published_rounds(
             totals = first.profiles[ceg].sum(axis=0)
             state = first.reweighted(np.where(totals > 0, totals, totals.mean()))
         else:
-            if problem.modality == "methylation":
+            if problem.assay.is_bounded:
                 scale = scale * max(1, (np.nanmax(problem.x, axis=1) / scale).max())
             state = fit_round(method, _with_known_equilibrated(problem, ceg, scale), select, scale)
         yield replace(state, anchors=ceg)
@@ -126,7 +126,7 @@ def _choose_round(method: FreeMethod, problem: FreeProblem, select: Selector, fi
             f"Too few genes are consistently expressed to equilibrate on ({history[-1].n_ceg} score above "
             f"{rule.threshold}), so the result is the back end's alone. Lower `threshold`, or use `equilibrate=True`."
         )
-    elif problem.modality == "methylation":  # profiles of rescaled samples are not beta values
+    elif problem.assay.is_bounded:  # profiles of rescaled samples are not beta values
         profiles = fit_profiles(problem, best.proportions)
         quality = judge(problem.x, best.proportions, profiles, problem.modality)
         best = replace(best, profiles=profiles, quality=quality)
@@ -147,7 +147,7 @@ def _scale_factors(x: Floats, ceg: Bools) -> Floats | None:
 def _with_known_equilibrated(problem: FreeProblem, ceg: Bools, scale: Floats) -> FreeProblem:
     """A known profile is a pure sample, so it gets the samples' CEG total too."""
     known = problem.known_profiles
-    if known is None or problem.modality == "methylation":
+    if known is None or not problem.assay.has_cell_size:
         return problem
     shared = ceg & ~np.isnan(known).any(axis=1)
     totals, wanted = known[shared].sum(axis=0), (problem.x @ shared.astype(np.float64) / scale).mean()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._utils.messages import InputError, progress, require_count, warn
 from ..._utils.types import Floats, Ints, Modality
-from .alternating import alternate, cluster_start, profile_constraint
+from .alternating import alternate, cluster_start
 from .base import FreeFit, FreeMethod, FreeProblem
 from .selection import moments, top
 
@@ -85,7 +85,7 @@ class Prede(FreeMethod):
         x, known = problem.x, problem.known_profiles
         n_unknown = problem.n_types - problem.n_known
         start = cluster_start(x, n_unknown, "ward") if n_unknown else np.empty((x.shape[1], 0))
-        steps = alternate(x, start, "simplex", profile_constraint(problem.modality), known)
+        steps = alternate(x, start, "simplex", problem.assay.profile_constraint, known)
         tolerance, gaps = self.tol * (np.nanmax(x) / _LARGEST) ** 2, np.flatnonzero(np.isnan(x))
         misfits, converged = [0.0], False
         for proportions, profiles in progress(islice(steps, self.max_iter), "PREDE", self.max_iter):

@@ -12,7 +12,7 @@ import numpy as np
 from ..._utils.messages import InputError, progress, require_count
 from ..._utils.types import Floats, Ints, Modality
 from ...solvers import Constraint, least_squares
-from .alternating import alternate, cluster_start, profile_constraint
+from .alternating import alternate, cluster_start
 from .base import FreeFit, FreeMethod, FreeProblem
 from .selection import moments, most_variable
 
@@ -80,10 +80,10 @@ class RefFreeEWAS(FreeMethod):
 
 def on_unit_scale(problem: FreeProblem, *, bounded: bool) -> tuple[Floats, float, Constraint]:
     """The values within 0 and 1, what they were divided by, and the constraint on profiles."""
-    if problem.modality == "methylation":
+    if problem.assay.is_bounded:
         return problem.x, 1.0, "box"
     unit = float(problem.x.max())
-    return problem.x / unit, unit, "box" if bounded else profile_constraint(problem.modality)
+    return problem.x / unit, unit, "box" if bounded else problem.assay.profile_constraint
 
 
 def cell_mix(x: Floats, start: Floats, n_iter: int, constraint: Constraint) -> tuple[Floats, Floats]:

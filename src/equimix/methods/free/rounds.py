@@ -12,10 +12,10 @@ import numpy as np
 from ..._utils.matrix import closure, row_blocks
 from ..._utils.messages import InputError, listing
 from ..._utils.metrics import row_correlation
+from ..._utils.modality import assay_of
 from ..._utils.parallel import thread_map
 from ..._utils.types import Bools, Floats, Ints, Modality
 from ...solvers import least_squares
-from .alternating import profile_constraint
 from .base import FreeFit, FreeMethod, FreeProblem
 
 Selector: TypeAlias = Callable[[Floats], Ints | None]
@@ -77,7 +77,7 @@ def ceg_scores(profiles: Floats) -> Floats:
 
 def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale: Floats | None = None) -> Round:
     """Divide the samples by ``scale``, choose genes afresh and run the back end from a cold start."""
-    scaled, is_expression = problem, problem.modality == "expression"
+    scaled, rescales = problem, method.scale_free and problem.assay.has_library_size
     if scale is not None:
         scaled = replace(problem, x=problem.x / scale[:, None])
     genes = _chosen_genes(scaled, select)
@@ -94,14 +94,12 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
             "(counting from 0). Remove them if they are of another tissue, fit more genes, or use another method."
         )
     if genes is not None:
-        in_subset = method.scale_free and is_expression
-        fit = _as_shares_of_all_genes(method, scaled.x, fit, genes) if in_subset else replace(fit, profiles=None)
+        fit = _as_shares_of_all_genes(method, scaled.x, fit, genes) if rescales else replace(fit, profiles=None)
     profiles = fit_profiles(scaled, fit.proportions) if fit.profiles is None else fit.profiles
-    if not is_expression:
-        profiles = np.minimum(profiles, 1)
+    profiles = np.minimum(profiles, problem.assay.maximum)
     if scale is None:
         scale = np.ones(len(problem.x))
-        if method.scale_free and is_expression:  # its shares say nothing of a sample's depth
+        if rescales:  # its shares say nothing of a sample's depth
             scale = problem.x.sum(axis=1) / (fit.proportions @ profiles.sum(axis=0))
     quality = judge(problem.x, fit.proportions * scale[:, None], profiles, problem.modality)
     return Round(scale, fit.proportions, profiles, quality, fit)
@@ -109,7 +107,7 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
 
 def fit_profiles(problem: FreeProblem, proportions: Floats) -> Floats:
     """Every gene's profile by least squares. Known profiles stay as they are, in the genes that they cover."""
-    constraint, known = profile_constraint(problem.modality), problem.known_profiles
+    constraint, known = problem.assay.profile_constraint, problem.known_profiles
     profiles = least_squares(proportions, problem.x.T, constraint)
     if known is not None:
         n_known, covered = known.shape[1], ~np.isnan(known).any(axis=1)
@@ -123,17 +121,17 @@ def fit_profiles(problem: FreeProblem, proportions: Floats) -> Floats:
 def judge(x: Floats, amounts: Floats, profiles: Floats, modality: Modality) -> Quality:
     """Compare the samples with ``amounts @ profiles.T``, a block at a time."""
     by_type = np.ascontiguousarray(profiles.T)
+    assay = assay_of(modality)
 
     def measures(rows: slice) -> Floats:
         values, fitted, seen = x[rows], amounts[rows] @ by_type, None
-        if modality == "methylation":
+        if assay.allows_missing:
             seen = ~np.isnan(values)
             values, fitted = np.where(seen, values, 0), fitted * seen
         residuals = values - fitted
         residual_squares, squares = np.vecdot(residuals, residuals), np.vecdot(values, values)
-        if modality == "expression":
-            values, fitted = np.sqrt(values, out=residuals), np.sqrt(fitted, out=fitted)
-        return np.array([residual_squares, squares, row_correlation(values, fitted, seen)])
+        correlation = row_correlation(assay.stabilize(values), assay.stabilize(fitted), seen)
+        return np.array([residual_squares, squares, correlation])
 
     blocks = row_blocks(len(x), x.shape[1], 2**17)
     return Quality(*np.hstack(list((thread_map if len(blocks) > 16 else map)(measures, blocks))))

@@ -67,7 +67,7 @@ def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats, landmark
     level = known[members].mean()
     departure = known / level - 1
     level_sd, noise = (constant + multiple * mismatch for constant, multiple in (_LEVEL_SD, _SAMPLE_SD))
-    if signal.modality == "methylation":  # beta values have one scale on every platform
+    if signal.assay.is_bounded:  # beta values have one scale on every platform
         level_sd = _LEVEL_SD[0]
 
     error = (np.log(level) - np.log1p(-_GRID)) / level_sd

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from ..._stats.outliers import residual_outliers
 from ..._utils.matrix import by_rows, column_means, evenly_spaced, row_blocks, row_medians
 from ..._utils.metrics import row_correlation
-from ..._utils.types import Bools, Floats, Ints, Modality
+from ..._utils.modality import EXPRESSION, Assay
+from ..._utils.types import Bools, Floats, Ints
 from ..signal import Signal
-from ..strangers import find_strangers
 
 _N_MARKERS, _N_COMMON, _N_FOREIGN, _N_SPREAD = 150, 500, 400, 1500
 # Foreign genes are chosen among this many times as many, because the first choice is made before strangers are known.
@@ -50,17 +51,17 @@ class Dilution:
     least: Floats
 
 
-def generic_profile(profiles: Floats, modality: Modality) -> Floats:
+def generic_profile(profiles: Floats, assay: Assay) -> Floats:
     """What to expect of an unknown cell: that it marks no known type, but has what most of them have."""
-    return np.sort(profiles, axis=0)[(len(profiles) - 1) // (2 if modality == "methylation" else 3)]
+    return np.sort(profiles, axis=0)[(len(profiles) - 1) // (2 if assay.is_bounded else 3)]
 
 
-def agreement(samples: Floats, mixture: Floats, modality: Modality) -> Floats:
+def agreement(samples: Floats, mixture: Floats, assay: Assay) -> Floats:
     """Each sample's correlation with its mixture: of beta values, or of logarithms.
 
     Genes count as far as either side expresses them. The bulk's zeros do not, since they may be unmeasured.
     """
-    if modality == "methylation":
+    if assay.is_bounded:
         return row_correlation(np.nan_to_num(samples), mixture, (samples == samples) + np.float32(1e-9))
     both = samples + mixture
     return row_correlation(_log(samples), _log(mixture), (samples > 0) * both / (both + _EXPRESSED) + np.float32(1e-9))
@@ -77,14 +78,14 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     expected = _log(weights @ profiles[:, genes.common])
     ratios = _log(common) - expected
     centred = ratios - row_medians(ratios)
-    strangers = find_strangers(centred)
+    strangers = residual_outliers(centred)
     members = ~strangers
     mismatch = MAD_TO_SD * float(np.nanmedian(row_medians(np.abs(centred[members]))))
     scale = np.exp(row_medians(ratios - row_medians(centred[members].T).T))
 
-    least, trend = _broad_comparison(spread, scale, weights, profiles[:, genes.spread], members, signal.modality)
+    least, trend = _broad_comparison(spread, scale, weights, profiles[:, genes.spread], members, signal.assay)
     own = profiles[:, genes.specific]
-    if signal.modality == "methylation":
+    if signal.assay.is_bounded:
         scale = np.ones_like(scale)
         level = known = by_rows(partial(_unanimous_level, own), specific, weights)
     else:
@@ -120,12 +121,12 @@ class _Genes:
 
     @classmethod
     def choose(cls, signal: Signal, profiles: Floats, mean_weights: Floats) -> _Genes:
-        level, generic, mean = profiles.mean(axis=0), generic_profile(profiles, signal.modality), signal.survey.mean
+        level, generic, mean = profiles.mean(axis=0), generic_profile(profiles, signal.assay), signal.survey.mean
         usable = np.flatnonzero(~np.isnan(mean))
         usable = usable[np.argsort(level[usable] + profiles[0, usable] / 1e3)]  # so that their order does not matter
         n_markers, fifth = min(_N_MARKERS, 1 + len(usable) // 12), 1 + len(usable) // 5
         evenness = profiles.min(axis=0) / (profiles.max(axis=0) + _FAINT)
-        if signal.modality == "methylation":
+        if signal.assay.is_bounded:
             lowest = profiles.min(axis=0)
             n_unanimous = max(int((lowest[usable] > _UNANIMOUS).sum()), 1 + len(usable) // 10)
             specific = np.sort(_best(lowest, usable, n_unanimous))[evenly_spaced(n_unanimous, _N_SPREAD)]
@@ -143,7 +144,7 @@ class _Genes:
 
 
 def _broad_comparison(
-    samples: Floats, scale: Floats, weights: Floats, profiles: Floats, members: Bools, modality: Modality
+    samples: Floats, scale: Floats, weights: Floats, profiles: Floats, members: Bools, assay: Assay
 ) -> tuple[Floats, float]:
     """On genes of rising level: the unknown share that each sample's fit implies, and the platform's trend."""
     bright = slice(samples.shape[1] // 2, None)
@@ -151,10 +152,10 @@ def _broad_comparison(
     def compare(samples: Floats, scale: Floats, weights: Floats) -> Floats:
         mixture = weights @ profiles
         slopes = _slopes(samples[:, bright] / scale, mixture[:, bright])
-        return np.column_stack([agreement(samples, mixture, modality), slopes])
+        return np.column_stack([agreement(samples, mixture, assay), slopes])
 
     fit, slopes = by_rows(compare, samples, scale, weights).T
-    return 1 - fit / LEAST_AGREEMENT[modality], float(np.clip(np.median(slopes[members]), _LEAST_SLOPE, 1)) - 1
+    return 1 - fit / LEAST_AGREEMENT[assay.name], float(np.clip(np.median(slopes[members]), _LEAST_SLOPE, 1)) - 1
 
 
 def _unanimous_level(profiles: Floats, samples: Floats, weights: Floats) -> Floats:
@@ -202,7 +203,7 @@ def _marker_ratios(
     Bright genes are low on another platform for no other reason, so that ``trend`` is taken out.
     """
     parts: list[tuple[Floats, Ints, Floats]] = []
-    generic = generic_profile(profiles, "expression")
+    generic = generic_profile(profiles, EXPRESSION)
     for rows in row_blocks(*samples.shape):
         mixture = weights[rows] @ profiles
         places = np.argpartition(-mixture / (generic + _FAINT), count - 1, axis=1)[:, :count]

@@ -52,7 +52,7 @@ class GLS(BasedMethod):
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
 
     def fit(self, problem: BasedProblem) -> BasedFit:
-        if problem.modality == "methylation":
+        if problem.assay.is_bounded:
             return fit_betas(problem)
         reference, markers = problem.reference, read_markers(problem)
         cohort = Cohort.learn(markers, problem.signal)

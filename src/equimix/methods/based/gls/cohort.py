@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from ...._stats.outliers import residual_outliers
 from ...._utils.matrix import by_rows, closure, column_means, evenly_spaced, row_blocks, row_medians
 from ...._utils.parallel import thread_map
 from ...._utils.types import Bools, Floats
 from ...signal import Signal
-from ...strangers import find_strangers
 from ...unknown import estimate_unknown
 from .errors import between_platforms, plain_model, within_cohort
 from .markers import Markers
@@ -49,7 +49,7 @@ class Cohort:
         odds, equal = np.zeros((len(samples), 1)), np.append(np.ones(plain.n_types), 0)[None] / plain.n_types
         levels = by_rows(lambda block: row_medians(plain.ratio(block, equal)), samples)
         starts, dispersion = _fit(samples, plain, equal * levels, odds)
-        strangers = find_strangers(by_rows(lambda *block: np.log(plain.ratio(*block)), samples, starts))
+        strangers = residual_outliers(by_rows(lambda *block: np.log(plain.ratio(*block)), samples, starts))
         unknown = estimate_unknown(signal, signature.whole, closure(starts[:, :-1])).share[:, None]
         odds = np.maximum(unknown - _DOUBTFUL, 0) / (1 - np.minimum(unknown, _MOST_UNKNOWN))
         if (mixed := odds[:, 0] > 0).any():

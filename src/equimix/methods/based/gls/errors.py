@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...._utils.matrix import column_means
+from ...._utils.modality import EXPRESSION
 from ...._utils.types import Floats
 from ...unknown.dilution import generic_profile
 from ...unknown.profile import unknown_profile
@@ -79,7 +80,7 @@ def _with_background(profiles: Floats) -> Floats:
 
 def _foreign_level(plain: ErrorModel, pilot: Floats, weights: Floats, odds: Floats, mismatch: float) -> Floats:
     """How much of each marker the unknown content may hold: a generic cell's level, plus what the pilot shows."""
-    generic = generic_profile(plain.components[:-1], "expression") + 3 * np.float32(plain.floor)
+    generic = generic_profile(plain.components[:-1], EXPRESSION) + 3 * np.float32(plain.floor)
     if not odds.any():
         return 2 * generic
     amounts = odds * weights[:, :-1].sum(axis=1, keepdims=True)

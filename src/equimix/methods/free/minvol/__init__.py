@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ...._utils.messages import InputError, warn
+from ...._utils.modality import assay_of
 from ...._utils.types import Bools, Floats, Modality
 from ..base import FreeFit, FreeMethod, FreeProblem
 from .batches import LEAST_GENES, ROUGHLY_NORMAL, without_batches
@@ -91,7 +92,7 @@ def _fit(problem: FreeProblem) -> FreeFit:
 
     corners: Corners | None = (found := Corners.find(problem, cleared, space))
     can_use_markers = problem.markers is not None or genes.n_independent >= LEAST_GENES
-    if problem.modality == "expression" and space.size > 1 and can_use_markers:
+    if problem.assay.has_genes and space.size > 1 and can_use_markers:
         corners = found if is_mixture(cleared, space) or look_like_types(cleared, found.shares) else None
     if corners is not None and problem.markers is not None:
         corners = corners.named_by(problem.markers)
@@ -123,7 +124,7 @@ def _advice(genes: Genes, wide: Subspace, n_types: int) -> str:
 
 def _less_batches(genes: Genes, subspace: Subspace, wide: Subspace) -> tuple[Genes, Subspace, int]:
     """Without the components that have no markers, but only if nothing but the types is left then."""
-    if genes.modality == "expression" and wide.size > subspace.size:
+    if assay_of(genes.modality).has_genes and wide.size > subspace.size:
         cleared, n_batches = without_batches(genes, wide, subspace.size, ROUGHLY_NORMAL)
         if n_batches and is_mixture(cleared, space := find_subspace(cleared, subspace.size)):
             return cleared, space, n_batches

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...._utils.matrix import row_blocks
 from ...._utils.messages import InputError
+from ...._utils.modality import assay_of
 from ...._utils.types import Bools, Floats, Ints, Modality
 from ..base import FreeProblem
 
@@ -56,10 +57,7 @@ class Genes:
 
     def ratios_of(self, profiles: Floats) -> Floats:
         """Profiles over all columns of the data, put on the scale of ``ratios``; genes x types."""
-        values = profiles[self.columns]
-        if self.modality == "methylation":
-            values = np.vstack([values, 1 - values])
-        return values / self.means[:, None]
+        return assay_of(self.modality).channels(profiles[self.columns], axis=0) / self.means[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +85,7 @@ class Subspace:
 def informative_genes(problem: FreeProblem) -> Genes:
     """Drop the genes that are too faint, or the probes that are too steady, to say anything."""
     allowed = np.ones(problem.x.shape[1], dtype=bool) if problem.sex_linked is None else ~problem.sex_linked
-    genes = (_probes if problem.modality == "methylation" else _expressed)(problem.x, allowed)
+    genes = (_probes if problem.assay.is_bounded else _expressed)(problem.x, allowed)
     if genes.n_independent == 0:
         raise InputError("No gene is measured in half of the samples. Remove the samples that are nearly empty.")
     return genes
@@ -234,7 +232,7 @@ def locate(genes: Genes, subspace: Subspace, chosen: Ints) -> tuple[Floats, Floa
     n_samples, size = axes.shape
     variances = subspace.variances[chosen]
     covariances = np.broadcast_to(np.eye(size), (len(chosen), size, size))
-    if genes.modality == "expression" and n_samples > size:
+    if assay_of(genes.modality).has_library_size and n_samples > size:
         ratios, trend = genes.ratios[:, chosen].T, subspace.trend[chosen]
         products = (axes[:, :, None] * axes[:, None, :]).reshape(n_samples, -1)
         # What a gene has beyond the noise of the quietest genes is taken as counting noise.

@@ -111,7 +111,7 @@ def _amounts(axes: Floats, facets: Floats) -> Floats:
 def _profiles(problem: FreeProblem, amounts: Floats) -> tuple[Floats, Floats]:
     """Genes x types profiles, and the factors that turn the amounts into shares."""
     x = problem.x
-    if problem.modality == "methylation":
+    if not problem.assay.has_library_size:
         scales = np.maximum(least_squares(amounts, np.ones((1, len(x))))[0], 1e-3)
         profiles = least_squares(closure(amounts * scales), x.T, "box")
     else:
@@ -122,7 +122,7 @@ def _profiles(problem: FreeProblem, amounts: Floats) -> tuple[Floats, Floats]:
     if problem.known_profiles is not None:
         for fitted, known in zip(profiles.T, problem.known_profiles.T, strict=False):
             given = ~np.isnan(known)
-            factor = 1 if problem.modality == "methylation" else fitted[given].sum() / known[given].sum()
+            factor = problem.assay.totals(fitted[given]) / problem.assay.totals(known[given])
             fitted[given] = factor * known[given]
     return profiles, scales
 

@@ -42,7 +42,7 @@ def are_present(problem: FreeProblem) -> Bools:
         return _are_expressed(problem.x.mean(axis=0), problem.markers)
     if problem.known_profiles is None:
         return np.zeros(0, dtype=bool)
-    if problem.modality == "methylation":
+    if problem.assay.is_bounded:
         return np.array([_varies(problem.x, known) for known in problem.known_profiles.T])
     means = problem.x.mean(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):

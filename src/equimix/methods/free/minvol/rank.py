@@ -9,6 +9,7 @@ import numpy as np
 
 from ...._utils.matrix import evenly_spaced
 from ...._utils.messages import InputError, warn
+from ...._utils.modality import assay_of
 from ...._utils.types import Bools, Floats
 from ..base import FreeProblem
 from .batches import CLOSELY_NORMAL, without_batches
@@ -152,4 +153,8 @@ def _enough(genes: Genes) -> Genes:
 def _n_batches(genes: Genes, subspace: Subspace) -> int:
     # A component that barely clears the noise takes the noise's normal shape, whatever it is.
     is_strong = subspace.spectrum[subspace.size - 1] > 3 * noise_ceiling(genes, subspace)
-    return without_batches(genes, subspace, 2, CLOSELY_NORMAL)[1] if genes.modality == "expression" and is_strong else 0
+    return (
+        without_batches(genes, subspace, 2, CLOSELY_NORMAL)[1]
+        if assay_of(genes.modality).has_genes and is_strong
+        else 0
+    )

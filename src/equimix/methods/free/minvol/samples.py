@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from ...._stats.outliers import are_outliers
 from ...._utils.matrix import closure, evenly_spaced, indicator
 from ...._utils.types import Bools, Floats, Ints
 from ....solvers import solve
@@ -79,7 +80,7 @@ class DistinctSamples:
 def _points(problem: FreeProblem) -> Floats:
     """The samples about their median: roots of the brightest genes' ratios, or the most variable probes."""
     x = problem.x
-    if problem.modality == "methylation":
+    if problem.assay.is_bounded:
         values = x[:, top(moments(x)[1], _N_GENES)]
         return 2 * np.nan_to_num(values - moments(values)[0])
     totals = x.sum(axis=1, keepdims=True)
@@ -99,7 +100,7 @@ def _explained(gram: Floats, directions: Floats, by: Bools) -> float:
 
 
 def _are_foreign(gram: Floats, distances: Floats) -> Bools:
-    far: Bools = distances > max(_FURTHER * float(np.median(distances)), _LEAST_FOREIGN)
+    far = are_outliers(distances, factor=_FURTHER, least=_LEAST_FOREIGN)
     foreign = far.copy()
     for row in np.flatnonzero(far):
         foreign[row] = _explained(gram, np.eye(1, len(gram), int(row)), ~far) < 0.5

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._utils.matrix import closure, evenly_spaced, row_medians
-from ..._utils.types import Floats, Ints
+from .._utils.matrix import closure, evenly_spaced, row_medians
+from .._utils.types import Floats, Ints
 from .design import Adjustment
 
 _N_LEARNING_GENES = 2000

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import special
 from scipy.stats import false_discovery_control
 
-from ..._utils.matrix import closure
-from ..._utils.types import Floats
+from .._utils.matrix import closure
+from .._utils.types import Floats
 from .design import Design
 
 # Shares are tested as log(share + mean share): estimates can be zero, and a logarithm would make much of small errors.

@@ -13,9 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from ..._utils.matrix import row_blocks
-from ..._utils.parallel import serial_blas, thread_map
-from ..._utils.types import Bools, Floats, Ints
+from .._utils.matrix import row_blocks
+from .._utils.parallel import serial_blas, thread_map
+from .._utils.types import Bools, Floats, Ints
 
 _MAX_FACTORS = 6
 _MAX_COEFFICIENTS = 120  # of one gene; they cost their cube

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ..._utils.types import Floats
+from .._utils.types import Floats
 
 
 def basis_of(columns: Floats, least: float = 1e-8) -> Floats:

@@ -13,9 +13,9 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from ..._utils.matrix import closure, evenly_spaced, row_blocks
-from ..._utils.parallel import thread_map
-from ..._utils.types import Bools, Floats
+from .._utils.matrix import closure, evenly_spaced, row_blocks
+from .._utils.parallel import thread_map
+from .._utils.types import Bools, Floats
 from .evidence import Evidence
 
 _LOG2_SIZES = np.array([0.25, 0.4, 0.6, 0.85, 1.15, 1.5, 2, 2.7, 3.6, 5, 7, 9.5])

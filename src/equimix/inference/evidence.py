@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy import special, stats
 
-from ..._utils.matrix import row_blocks
-from ..._utils.parallel import thread_map
-from ..._utils.types import Floats, Ints
+from .._utils.matrix import row_blocks
+from .._utils.parallel import thread_map
+from .._utils.types import Floats, Ints
 from .design import Adjustment
 from .nuisance import with_nuisance
 from .responses import Responses

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._utils.types import Floats
+from .._utils.types import Floats
 from .design import Adjustment, basis_of
 from .responses import Responses
 
