@@ -1,7 +1,6 @@
 """What must hold for the defaults and the numerical kernels on any input. No outside data are needed."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -15,7 +14,6 @@ from equimix.reference import mixing
 from equimix.reference.tally import tally
 from tests.tables import as_bulk, fit, on_another_platform, table
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 SEEDS = st.integers(0, 10**6)
 
 

@@ -6,7 +6,6 @@ import pytest
 import equimix as em
 from tests.tables import as_bulk, dirichlet, fit, on_another_platform, read_case, rmse, table
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 PROFILES = table(8, n_genes=4000)
 KNOWN = PROFILES.iloc[:4]
 

@@ -6,7 +6,6 @@ import pytest
 import equimix as em
 
 # The treated samples depart from the reference on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
 TYPES = ["A/1", "B", "C"]
 
 

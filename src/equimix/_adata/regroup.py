@@ -1,4 +1,4 @@
-"""A result with other columns: types summed, or the unexplained share beside them."""
+"""A result with other columns: types summed, or the unexplained proportion beside them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError
+from .._utils.messages import Function, InputError
 from ..methods.bounds import of_products, of_sums
 from ..reference import renaming
 from .store import Result
@@ -17,7 +17,7 @@ _GREY = "#c8c8c8"
 
 
 def other_name(cell_types: list[str]) -> str:
-    """What the unexplained share is called beside these types."""
+    """What the unexplained proportion is called beside these types."""
     return next(
         name for name in ("other", "unexplained", *(f"other {n}" for n in range(2, 503))) if name not in cell_types
     )
@@ -35,9 +35,11 @@ def merged(result: Result, merge: Mapping[str, str | Iterable[str]]) -> Result:
 
 
 def with_other(result: Result) -> Result:
-    """Shares of the whole sample: the types' are scaled down to make room for the unexplained share."""
+    """Proportions of the whole sample: the types' are scaled down to make room for the unexplained proportion."""
     if "unexplained" not in result.obs:
-        raise InputError("This result has no unexplained share. Run `tl.deconvolve` on these samples.")
+        raise InputError(
+            "This result has no unexplained proportion. Run ", Function("tl.deconvolve"), " on these samples."
+        )
     other = result.obs["unexplained"].astype(np.float64)[:, None]
     name, bounds = other_name(result.cell_types), result.bounds
     if bounds is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, listing, require_choice
+from .._utils.messages import Function, InputError, Parameter, listing, require_choice
 from .._utils.modality import Assay, assay_of
 from .._utils.storable import storable, storable_name, storable_table
 from .._utils.types import Floats, Unit
@@ -59,10 +59,10 @@ def check_target(adata: AnnData, key: str, function: str, *, copy: bool) -> None
     require_anndata(adata)
     if not isinstance(key, str) or storable_name(key) != key or key.endswith(tuple(f"_{end}" for end in _BOUNDS)):
         raise InputError(
-            f"`key_added` must be plain text, without a slash or the ending _lower or _upper, not {key!r}."
+            Parameter("key_added"), f" must be plain text, without a slash or the ending _lower or _upper, not {key!r}."
         )
     if key in TRUTH_KEYS:
-        raise InputError(f"The key {key!r} is for true proportions. Choose another `key_added`.")
+        raise InputError(f"The key {key!r} is for true proportions. Choose another ", Parameter("key_added"), ".")
     _refuse_occupied(adata, key, _COLUMNS[function])
     if adata.isbacked and adata.is_view and not copy:
         raise InputError("A slice of a backed AnnData cannot hold a result. Pass `copy=True`, or `adata.to_memory()`.")
@@ -106,8 +106,9 @@ def _refuse_occupied(adata: AnnData, key: str, columns: Mapping[str, Iterable[st
     ]
     if occupied:
         raise InputError(
-            f"A result under the key {key!r} would replace other data: {', '.join(occupied)}. Choose another "
-            "`key_added`, or delete those."
+            f"A result under the key {key!r} would replace other data: {', '.join(occupied)}. Choose another ",
+            Parameter("key_added"),
+            ", or delete those.",
         )
 
 
@@ -170,9 +171,19 @@ def resolve_key(adata: AnnData, key: str | None) -> str:
         require_choice(key, [name for name in adata.obsm if isinstance(adata.obsm[name], pd.DataFrame)], "result")
         return key
     if not keys:
-        raise InputError("There is no result yet: run `tl.iecp` or `tl.deconvolve` first, or name one with `key=`.")
+        raise InputError(
+            "There is no result yet: run ",
+            Function("tl.iecp"),
+            " or ",
+            Function("tl.deconvolve"),
+            " first, or name one with ",
+            Parameter("key", ...),
+            ".",
+        )
     if len(keys) > 1:
-        raise InputError(f"There are several results ({listing(keys, most=20)}); choose one with `key=`.")
+        raise InputError(
+            f"There are several results ({listing(keys, most=20)}); choose one with ", Parameter("key", ...), "."
+        )
     return keys[0]
 
 

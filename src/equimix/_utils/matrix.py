@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .memory import memory_limit
-from .messages import InputError
+from .messages import InputError, Part
 from .types import Bools, Floats, Ints, Matrix
 
 _BLOCK_ENTRIES = 2**20
@@ -34,10 +34,10 @@ def as_array(block: Matrix) -> np.ndarray:
     return block.toarray() if sparse.issparse(block) else np.asarray(block)
 
 
-def require_memory(n_bytes: float, job: str, fix: str) -> None:
+def require_memory(n_bytes: float, job: str, fix: Part) -> None:
     """Refuse at once a job that needs more memory than the machine, its container or this process may have."""
     if n_bytes > (limit := memory_limit()):
-        raise InputError(f"{job} needs {n_bytes / 1e9:,.1f} GB of memory; the limit is {limit / 1e9:,.1f}. {fix}")
+        raise InputError(f"{job} needs {n_bytes / 1e9:,.1f} GB of memory; the limit is {limit / 1e9:,.1f}. ", fix)
 
 
 def indicator(codes: Ints, n_groups: int) -> sparse.csr_array:
@@ -47,7 +47,7 @@ def indicator(codes: Ints, n_groups: int) -> sparse.csr_array:
 
 
 def closure(values: Floats, axis: int = -1) -> Floats:
-    """Rescale to sum to 1 along an axis; where everything is zero, give equal shares."""
+    """Rescale to sum to 1 along an axis; where everything is zero, give equal proportions."""
     totals = values.sum(axis=axis, keepdims=True)
     equal = np.full(values.shape, 1 / max(1, values.shape[axis]))
     return np.divide(values, totals, out=equal, where=totals != 0)

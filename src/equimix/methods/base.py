@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar, TypeVar
 
 from .. import methods
-from .._utils.messages import InputError, require_choice
+from .._utils.messages import Function, InputError, Parameter, require_choice
 from .._utils.modality import assay_of
 from .._utils.types import Modality
 
@@ -48,7 +48,12 @@ def find_method(method: object, kind: type[Kind]) -> Kind:
         return method
     if isinstance(method, Method):
         raise InputError(
-            f"The method {method.name!r} is of the other kind: `tl.deconvolve` runs the methods that use a reference, "
-            "and `tl.iecp` those that need none."
+            f"The method {method.name!r} is of the other kind: ",
+            Function("tl.deconvolve"),
+            " runs the methods that use a reference, and ",
+            Function("tl.iecp"),
+            " those that need none.",
         )
-    raise InputError(f"`method` must be a name, an object from `equimix.methods` or a function, not {method!r}.")
+    raise InputError(
+        Parameter("method"), f" must be a name, an object from `equimix.methods` or a function, not {method!r}."
+    )

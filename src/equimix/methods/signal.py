@@ -42,9 +42,9 @@ class Signal:
         channels = self.assay.channels(self.assay.normalize(values))
         return channels * (values.shape[1] if self.assay.has_library_size else 2)
 
-    def weights(self, shares: Floats, profiles: Floats) -> Floats:
-        """Shares of the whole signal as shares of the features. Expression profiles are parts of their type's total."""
-        return closure(shares * self.assay.totals(profiles))
+    def weights(self, proportions: Floats, profiles: Floats) -> Floats:
+        """Proportions of the whole signal as those of the features. ``profiles`` are normalised over all genes."""
+        return closure(proportions * self.assay.totals(profiles))
 
     def map(self, function: Callable[[slice, Floats], Value], description: str | None = None) -> Iterator[Value]:
         """Call ``function(rows, features)`` on each block of samples."""

@@ -86,15 +86,15 @@ def least_squares(
     array([[2.]])
     """
     linear = targets @ design
-    gaps = np.flatnonzero(np.isnan(linear).any(axis=1))
-    linear[gaps] = 0
+    missing = np.flatnonzero(np.isnan(linear).any(axis=1))
+    linear[missing] = 0
     solution = solve(design.T @ design, linear, constraint, start=start)
-    if len(gaps) == 0:
+    if len(missing) == 0:
         return solution
     n_observations, size = design.shape
     products = (design[:, :, None] * design[:, None, :]).reshape(n_observations, -1)
-    for block in row_blocks(len(gaps), n_observations + size**2, 2**22):
-        rows = gaps[block]
+    for block in row_blocks(len(missing), n_observations + size**2, 2**22):
+        rows = missing[block]
         values = targets[rows]
         seen = ~np.isnan(values)
         grams = (seen.astype(np.float64) @ products).reshape(-1, size, size)

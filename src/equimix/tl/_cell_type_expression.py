@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._adata.store import read_result
 from .._utils.matrix import indicator, require_memory, row_blocks
-from .._utils.messages import InputError, require_choice, warn
+from .._utils.messages import InputError, Parameter, require_choice, warn
 from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints
 from ..inference.expression import ExpressionModel
@@ -33,7 +33,7 @@ def cell_type_expression(
     """Estimate each cell type's expression in each sample, after any method.
 
     Values are counts per million of the type's own RNA (beta values for methylation), so they do not move with the
-    type's share. They are estimates from the whole cohort, shrunk towards the profiles: a type's samples are not
+    type's proportion. They are estimates from the whole cohort, shrunk towards the profiles: a type's samples are not
     independent replicates, and a change that the data cannot place is spread over all types.
 
     Parameters
@@ -45,9 +45,9 @@ def cell_type_expression(
     cell_types, genes
         Which to return; by default all, the genes that a reference lacks included.
     groupby
-        A column of ``obs``. Return a profile for each group and type: the samples' mean, weighted by the type's share.
+        A column of ``obs``. Return a profile for each group and type: the samples' mean, weighted by its proportion.
     min_share
-        A type that gives less than this share of a sample's (or group's) RNA is too rare to estimate there.
+        A type that gives less than this proportion of a sample's (or group's) RNA is too rare to estimate there.
 
     Returns
     -------
@@ -66,13 +66,13 @@ def cell_type_expression(
     """
     result = read_result(adata, key)
     if not 0 <= min_share < 1:
-        raise InputError(f"`min_share` must be a fraction from 0 to 1, not {min_share!r}.")
+        raise InputError(Parameter("min_share"), f" must be a fraction from 0 to 1, not {min_share!r}.")
     types = _positions(cell_types, pd.Index(result.cell_types), "cell type")
     columns = _positions(genes, adata.var_names, "gene")
     codes, rows = _rows(adata, groupby)
-    require_memory(
-        8 * len(rows) * len(types) * len(columns), "This table", "Choose `cell_types=` or `genes=`, or use `groupby=`."
-    )
+    choose = "Choose ", Parameter("cell_types", ...), " or ", Parameter("genes", ...)
+    fix = choose, ", or use ", Parameter("groupby", ...), "."
+    require_memory(8 * len(rows) * len(types) * len(columns), "This table", fix)
     reader = Fitted(adata, result)
     learning = reader.read(slice(0, adata.n_obs, -(-adata.n_obs // _LEARNING_SAMPLES)))
     model = ExpressionModel.learn(learning, reader.profiles_like(learning), columns)

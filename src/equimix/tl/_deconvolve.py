@@ -12,7 +12,7 @@ import pandas as pd
 from .._adata.check import check_interval, find_modality
 from .._adata.measured import read_measured
 from .._adata.store import Result, check_target, write_result
-from .._utils.messages import listing, require_choice, warn
+from .._utils.messages import Parameter, Phrase, listing, require_choice, warn
 from .._utils.types import Bools, Floats, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod
@@ -63,19 +63,19 @@ def deconvolve(
         ``"gls"``, ``"nnls"``, ``"rpc"``, ``"nusvr"``, ``"music"``, ``"music2"``, ``"instaprism"``, ``"blade"``,
         ``"scaden"`` or ``"dissect"``; a configured method from :mod:`equimix.methods`; or a function
         ``f(bulk, profiles)``. That gets two DataFrames over the shared genes, samples and types in rows, each
-        expression profile summing to 1, and returns samples x types shares of RNA.
+        expression profile summing to 1, and returns samples x types proportions of RNA.
     unit
-        Shares of ``"cells"`` or of ``"rna"``. A table of profiles without ``cell_size`` can give only the second.
+        Proportions of ``"cells"`` or of ``"rna"``. A table of profiles without ``cell_size`` can give only the second.
     modality
-        ``"methylation"`` takes beta values, which may have gaps, and a table of profiles. It is the default for CpG
+        ``"methylation"`` takes beta values, which may have missing, and a table of profiles. It is the default for CpG
         probes, and ``"expression"`` otherwise.
     coverage
         For sequenced methylation, the layer with each value's number of reads. The default method weighs by it.
     interval
         The coverage of bounds on each proportion, such as 0.9. All methods but ``"gls"`` are refitted 20 times for it.
     known_proportions
-        Measured shares of some samples, such as from flow cytometry, which correct all samples: a samples x types table
-        or its key in ``obsm``, with NaN where nothing was measured. It may have fewer or coarser types.
+        Measured proportions of some samples, such as from flow cytometry, which correct all samples: a samples x types
+        table or its key in ``obsm``, with NaN where nothing was measured. It may have fewer or coarser types.
     merge
         The reference's types behind a coarser label of ``known_proportions``, as ``{"T": ["CD4 T", "CD8 T"]}``. By
         default they are those whose names contain the label. The result keeps the fine types.
@@ -109,7 +109,7 @@ def deconvolve(
         The reference's profiles, genes x cell types: mean counts per cell, or the table's values. NaN for the genes
         that it lacks.
     ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``, ``obs[key + "_flagged"]``
-        How well each sample is reconstructed, the share of it that is none of the types, and whether to distrust it.
+        How well each sample is reconstructed, the proportion that is none of the types, and whether to distrust it.
         With ``interval``, ``_unexplained_lower`` and ``_unexplained_upper`` too.
     ``var[key + "_misfit"]``, ``var[key + "_other"]``
         How badly the reference explains each gene, and the profile of what it lacks.
@@ -167,11 +167,11 @@ def _as_result(
     reference, shared = problem.reference, problem.reference.type_sums[:, problem.reference_genes]
     if problem.assay.has_library_size:  # on the scale of the profiles, as a cell of their mean size
         other = other * (shared.sum(axis=1) / reference.n_cells).mean()
-    twins = np.argwhere(np.triu(similarity(shared, problem.assay) > TWINS, 1))
+    similar = np.argwhere(np.triu(similarity(shared, problem.assay) > TWINS, 1))
     details = {
         "cell_size": found.cell_size,
         "n_genes": len(matched.fitted),
-        "similar_types": np.array(reference.cell_types)[twins],
+        "similar_types": np.array(reference.cell_types)[similar],
     }
     if found.correlation is not None:
         details["error_correlation"] = found.correlation
@@ -193,17 +193,23 @@ def _as_result(
 def _tell_limits(result: Result, unit: Unit, samples: pd.Index, key: str) -> None:
     if (unit, result.unit) == ("cells", "rna"):
         warn(
-            "A table of profiles does not say how much RNA a cell holds, so the result is a share of RNA, not of "
-            "cells. Give `cell_size=` with the table to get cells, or pass `unit='rna'`."
+            "A table of profiles does not say how much RNA a cell holds, so the result is a proportion of RNA, not of "
+            "cells. Give ",
+            Parameter("cell_size", ...),
+            " with the table to get cells, or pass ",
+            Parameter("unit", "rna"),
+            ".",
         )
-    if len(twins := result.details["similar_types"]):
+    if len(similar := result.details["similar_types"]):
         warn(
-            f"Some types are too alike to tell apart well: {listing(map(' and '.join, twins))}. Their sum is better "
+            f"Some types are too alike to tell apart well: {listing(map(' and '.join, similar))}. Their sum is better "
             "known than how it divides."
         )
     if (flagged := result.obs["flagged"]).any():
         warn(
             f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly "
             f"({listing(samples[flagged])}): they are of another tissue, barely measured, or rich in a type that it "
-            f"lacks, such as a tumour's. The proportions are of the known part only; see `obs['{key}_unexplained']`."
+            f"lacks, such as a tumour's. The proportions are of the known part only; see ",
+            Phrase(f"`obs['{key}_unexplained']`", "the table of --quality"),
+            ".",
         )

@@ -14,7 +14,7 @@ from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, se
 from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
 from .._adata.spread import check_spread
 from .._utils.matrix import Samples, require_memory
-from .._utils.messages import InputError, listing, warn
+from .._utils.messages import Function, InputError, Parameter, Phrase, listing, warn
 from .._utils.modality import assay_of
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts
@@ -64,7 +64,7 @@ class Matched:
         if not problem.assay.has_library_size:
             problem = _on_shared_probes(problem, _read_coverage(adata, coverage, match))
         elif coverage is not None:
-            raise InputError("`coverage` is for sequenced methylation. Leave it out.")
+            raise InputError(Parameter("coverage"), " is for sequenced methylation. Leave it out.")
         else:
             check_spread(bulk, genes[0], reference.type_sums[:, genes[1]], adata.obs_names, scale)
             if has_platforms(reference):
@@ -95,7 +95,9 @@ def as_reference(source: Reference | AnnData | pd.DataFrame, **options: Any) -> 
     if not isinstance(source, Reference):
         return pp.reference(source, **given)
     if given:
-        raise InputError(f"{listing(given)} cannot change a finished Reference. Pass them to `pp.reference` instead.")
+        raise InputError(
+            f"{listing(given)} cannot change a finished Reference. Pass them to ", Function("pp.reference"), " instead."
+        )
     return source
 
 
@@ -123,11 +125,15 @@ def _read_coverage(adata: AnnData, layer: str | None, match: GeneMatch) -> Sampl
 
 
 def _on_shared_probes(problem: BasedProblem, reads: Samples | None) -> BasedProblem:
-    """Beta values need no totals, so a large file is read once. A value without a read is a gap."""
+    """Beta values need no totals, so a large file is read once. A value without a read is missing."""
     n_samples, n_probes = problem.bulk.shape[0], len(problem.bulk_genes)
     if reads is None and n_samples * n_probes > _HELD_VALUES:
         return problem
-    require_memory(16 * n_samples * n_probes, "Weighing by coverage", "Choose fewer sites with `mask_var=`.")
+    require_memory(
+        16 * n_samples * n_probes,
+        "Weighing by coverage",
+        ("Give fewer sites", Phrase(" (in Python: `mask_var=`)"), "."),
+    )
 
     def held(samples: Samples) -> Floats:
         values = np.empty((n_samples, n_probes))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError
+from .._utils.messages import InputError, Parameter, Phrase
 from .._utils.types import Floats
 from ..methods.based.base import BasedProblem
 from ..methods.based.estimate import Estimate
@@ -25,7 +25,7 @@ def split_sizes(cell_size: Any) -> tuple[Any, float | None]:
         return cell_size, None
     size = cell_size["other"]
     if not (isinstance(size, Real) and 0 < float(size) < np.inf):
-        raise InputError(f"`cell_size` must be a positive number, and is {size!r} for 'other'.")
+        raise InputError(Parameter("cell_size"), f" must be a positive number, and is {size!r} for 'other'.")
     return cell_size if len(cell_size) > 1 else None, float(size)
 
 
@@ -35,11 +35,16 @@ def check_other_size(problem: BasedProblem, size: float | None) -> None:
     if size is None or problem.unit == "rna":
         return
     if sizes is None or not problem.assay.has_cell_size:
-        raise InputError("`cell_size` for 'other' needs expression data and the sizes of the known types too.")
+        raise InputError(
+            Parameter("cell_size"), " for 'other' needs expression data and the sizes of the known types too."
+        )
     if not sizes.min() / _SIZE_RANGE < size < sizes.max() * _SIZE_RANGE:
         raise InputError(
-            f"`cell_size` for 'other' is {size:g}, but the known types' are {sizes.min():,.4g} to {sizes.max():,.4g}. "
-            "Give it in their unit, for example as `2 * reference.cell_size.mean()`."
+            Parameter("cell_size"),
+            f" for 'other' is {size:g}, but the known types' are {sizes.min():,.4g} to {sizes.max():,.4g}. "
+            "Give it in their unit",
+            Phrase(", for example as `2 * reference.cell_size.mean()`"),
+            ".",
         )
 
 
@@ -53,4 +58,4 @@ def unexplained_in_unit(
     if size is None or problem.result_unit == "rna":
         return columns
     relative = size / (found.proportions @ np.asarray(problem.reference.cell_size))
-    return {name: share / (share + (1 - share) * relative) for name, share in columns.items()}
+    return {name: proportion / (proportion + (1 - proportion) * relative) for name, proportion in columns.items()}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._adata.check import require_anndata
-from .._utils.messages import InputError
+from .._utils.messages import Function, InputError
 from .._utils.types import Bools, Scale, Seed
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod
@@ -58,6 +58,8 @@ def train(
     require_anndata(adata)
     chosen = find_method(method, BasedMethod)
     if not isinstance(chosen, Neural):
-        raise InputError(f"Only 'scaden' and 'dissect' are trained, not {chosen.name!r}. Pass it to `tl.deconvolve`.")
+        raise InputError(
+            f"Only 'scaden' and 'dissect' are trained, not {chosen.name!r}. Pass it to ", Function("tl.deconvolve"), "."
+        )
     matched = Matched.of(adata, as_reference(reference), "expression", layer=layer, scale=scale, mask_var=mask_var)
     return chosen.train(replace(matched.problem, rng=np.random.default_rng(rng)))

@@ -12,8 +12,6 @@ from equimix.methods import Blade
 from equimix.methods.based.blade import model as blade_model
 from tests.methods.based.support import rmse, run
 
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
-
 
 def small_blade(seed, n_samples=4):
     rng = np.random.default_rng(seed)

@@ -5,7 +5,6 @@ import pytest
 import equimix as em
 from tests.tables import dirichlet, fit, on_another_platform, table
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 PROFILES = table().set_axis(["CD4 T", "CD8 T", "B", "Mono"])
 TRUTH = pd.DataFrame(dirichlet(30) * 0.6 + 0.1, columns=PROFILES.index).rename(index=str)
 # The cells' sizes differ, which the table does not say.

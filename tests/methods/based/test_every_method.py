@@ -14,9 +14,6 @@ from tests import tables
 from tests.methods.based.support import rmse, run, shares
 from tests.tables import dirichlet, fit, table
 
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
-
-
 ONE_BLADE = Blade(alpha=1, shape=1, kappa=1, noise=1)
 
 
@@ -120,11 +117,10 @@ def test_bad_options_are_named(make, message, bulk, reference):
 def test_a_fit_that_is_cut_short_says_so(bulk, reference, monkeypatch):
     monkeypatch.setattr("equimix.methods.based.blade.model._MAX_RUNS", 1)
     for method in (Music(max_iter=1), QUICK["blade"]):
-        with pytest.warns(em.EquimixWarning, match="had not settled"):
+        with pytest.warns(em.EquimixWarning, match="had not converged"):
             run(bulk, reference, method)
 
 
-@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 @pytest.mark.parametrize("method", ["gls", "nnls", "nusvr", "music", "instaprism"])
 def test_a_table_of_marker_genes_is_used_as_it_is(method):
     """The types' totals over markers differ, and say nothing of their RNA."""

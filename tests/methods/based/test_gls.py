@@ -13,8 +13,6 @@ from equimix.methods.based.gls.solver import ErrorModel, regress
 from equimix.reference.depth import cell_sizes
 from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
-
 
 @pytest.fixture(scope="module")
 def held_out():

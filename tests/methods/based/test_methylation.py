@@ -9,7 +9,6 @@ import statsmodels.api as sm
 import equimix as em
 from tests.tables import as_bulk, dirichlet, rmse
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 PROBES = [f"cg{number:08}" for number in range(400)]
 BETAS = pd.DataFrame(np.random.default_rng(0).beta(0.4, 0.4, (4, 400)), list("abcd"), PROBES).clip(0.02, 0.98)
 TRUTH = dirichlet(30)

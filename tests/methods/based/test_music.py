@@ -9,8 +9,6 @@ from equimix.methods import Music2
 from equimix.methods.based import music2
 from tests.methods.based.support import rmse, run, shares
 
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
-
 
 def test_music_reports_the_originals_fit_statistics(golden):
     found = run(golden.bulk, golden.reference, "music").uns["deconv"]

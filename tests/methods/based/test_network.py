@@ -10,8 +10,6 @@ import equimix as em
 from equimix.cli import main
 from tests.methods.based.support import run, shares
 
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
-
 
 @pytest.fixture
 def network(reference):

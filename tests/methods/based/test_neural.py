@@ -14,8 +14,6 @@ from equimix.cli import main
 from equimix.methods import Dissect, Scaden
 from tests.methods.based.support import rmse, run, shares
 
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
-
 
 @pytest.mark.parametrize("method", ["scaden", "dissect"])
 def test_without_the_extra_the_message_says_what_to_install(method, bulk, reference, monkeypatch):

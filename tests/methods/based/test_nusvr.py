@@ -13,8 +13,6 @@ from equimix.methods.based.nusvr import signature as nusvr_signature
 from equimix.methods.based.nusvr.solver import fit_nusvr
 from tests.methods.based.support import rmse, run, shares
 
-pytestmark = pytest.mark.filterwarnings("ignore:The reference explains")
-
 
 def test_nusvr_matches_the_tight_libsvm_fit(golden):
     signature = golden["nusvr_signature"].T

@@ -55,13 +55,13 @@ class BasedProblem:
         return self.assay.unit("rna" if self.reference.cell_size is None else self.unit)
 
     def cell_size(self, own: Floats | None = None) -> Floats:
-        """What shares of the signal are divided by to give ``result_unit``. ``own`` are a method's own sizes."""
+        """What proportions of the signal are divided by to give ``result_unit``. ``own`` are a method's own sizes."""
         reference, sizes = self.reference, np.ones(len(self.reference.cell_types))
         if not self.assay.has_cell_size:
             return sizes
         if self.result_unit == "cells":
             sizes = np.asarray(reference.cell_size if own is None else own)
-        # A type's share of a signature's genes is not its share of all RNA, but the coefficient of its row is.
+        # A type's part of a signature's genes is not its proportion of all RNA, but the coefficient of its row is.
         return sizes * reference.type_sums.sum(axis=1) if reference.is_signature else sizes
 
     @cached_property
@@ -86,10 +86,11 @@ class BasedProblem:
 class BasedFit:
     """What a reference-based method returns. Types are in the reference's order."""
 
-    #: Samples x types: shares of the signal (RNA, or DNA for methylation). The caller closes the rows.
+    #: Samples x types: proportions of the signal (RNA, or DNA for methylation). The caller closes the rows.
     shares: Floats
-    #: The signal per cell that turns ``shares`` into shares of cells, up to a factor. ``None`` takes the reference's.
-    #: It must follow the user's sizes where ``reference.cell_size_given``, and is ignored if the reference has none.
+    #: The signal per cell that turns ``shares`` into proportions of cells, up to a factor. ``None`` takes the
+    #: reference's. It must follow the user's sizes where ``reference.cell_size_given``, and is ignored if the reference
+    #: has none.
     cell_size: Floats | None = None
     #: Lower and upper bounds, samples x types, already in ``BasedProblem.result_unit``.
     bounds: tuple[Floats, Floats] | None = None
@@ -121,4 +122,4 @@ class BasedMethod(Method, ABC):
 
     @abstractmethod
     def fit(self, problem: BasedProblem) -> BasedFit:
-        """Estimate each type's share of each sample."""
+        """Estimate each type's proportion of each sample."""

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..._utils.matrix import closure
-from ..._utils.messages import InputError
+from ..._utils.messages import InputError, Parameter
 from ..._utils.types import Floats, Ints
 from .base import BasedProblem
 
@@ -18,7 +18,7 @@ from .base import BasedProblem
 def require_positive(value: object, what: str) -> None:
     """Refuse anything but a finite number above zero."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
-        raise InputError(f"`{what}` must be a positive number, not {value!r}.")
+        raise InputError(Parameter(what), f" must be a positive number, not {value!r}.")
 
 
 def require_cells(problem: BasedProblem, reason: str) -> tuple[Any, Ints]:
@@ -45,7 +45,7 @@ def by_name(problem: BasedProblem) -> Ints:
 def marker_excess(profiles: Floats) -> Floats:
     """Types x genes: the ratio of each type's level to the highest among the other types."""
     levels = closure(profiles)
-    levels += 0.1 / levels.shape[1]  # a tenth of the mean level, so that a few stray counts make no marker
+    levels += 0.1 / levels.shape[1]  # a tenth of the mean level, so that a few chance counts make no marker
     second, first = np.partition(levels, -2, axis=0)[-2:]
     return levels / np.where(levels == first, second, first)
 
@@ -66,7 +66,7 @@ def cells_at_equal_totals(cells: Any, total: float) -> sparse.csr_array:
 def add_mixtures(
     cells: Any, type_codes: Ints, compositions: Floats, n_cells: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """Sums of ``n_cells`` random cells for each composition, and the shares of cells that they really hold."""
+    """Sums of ``n_cells`` random cells for each composition, and the proportions of cells that they really hold."""
     from ...reference import mixing
 
     numbers = mixing.cell_numbers(compositions, n_cells)

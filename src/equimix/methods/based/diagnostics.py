@@ -19,11 +19,11 @@ from .base import BasedProblem
 MOST_UNEXPLAINED = 0.3
 # With fewer measured probes for each type, a sample's fit is scaled down.
 _PROBES_PER_TYPE = 3
-# Below this share in every sample, too little is unknown to have a profile.
+# Below this proportion in every sample, too little is unknown to have a profile.
 _LEAST_FOR_PROFILE = 0.1
 _PROFILE_SAMPLES, _PROFILE_ENTRIES = 64, 2**23
 # In units of the mean gene: what is added before a logarithm.
-_FLOOR = 0.01
+_PSEUDOCOUNT = 0.01
 _VARIABLE_GENES = 2000
 #: Two samples of one type correlate about this well.
 TWINS = 0.95
@@ -44,13 +44,13 @@ class Diagnosis:
 
 
 @serial_blas()
-def diagnose(problem: BasedProblem, shares: Floats, landmarks: Ints | None = None) -> Diagnosis:
-    """Compare the samples with the mixtures that ``shares`` (of the signal, rows summing to 1) describe."""
+def diagnose(problem: BasedProblem, proportions: Floats, lineage_markers: Ints | None = None) -> Diagnosis:
+    """Compare the samples with the mixtures that ``proportions`` (of the signal, rows summing to 1) describe."""
     signal, shared = problem.signal, problem.shared_profiles()
-    profiles, weights = signal.features(shared), signal.weights(shares, shared)
-    unknown = estimate_unknown(signal, profiles, weights, landmarks)
+    profiles, weights = signal.features(shared), signal.weights(proportions, shared)
+    unknown = estimate_unknown(signal, profiles, weights, lineage_markers)
     fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
-    flagged = (unknown.share > MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.strangers
+    flagged = (unknown.share > MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.outliers
     return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))
 
 
@@ -66,9 +66,9 @@ def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats,
             errors = (samples - mixture)[:, :n_genes] / 2
             seen = errors == errors
             # A few probes can be fitted perfectly, and show nothing.
-            trust = np.clip(seen.sum(axis=1) / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
-            return fit * trust, np.nansum(errors, axis=0), seen.sum(axis=0)
-        ratios = np.log2((samples + _FLOOR) / (mixture + _FLOOR))
+            credit = np.clip(seen.sum(axis=1) / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
+            return fit * credit, np.nansum(errors, axis=0), seen.sum(axis=0)
+        ratios = np.log2((samples + _PSEUDOCOUNT) / (mixture + _PSEUDOCOUNT))
         return fit, ratios.sum(axis=0) - row_medians(ratios[:, expressed]).sum(), len(samples)
 
     fits, sums, counts = [], np.zeros(n_genes), np.zeros(n_genes)
@@ -86,9 +86,9 @@ def _other_profile(signal: Signal, profiles: Floats, weights: Floats, unknown: U
     most = int(np.clip(_PROFILE_ENTRIES // profiles.shape[1], 2, _PROFILE_SAMPLES))
     rows = np.argsort(-unknown.share)[evenly_spaced(len(weights), most)]
     samples = signal.features(np.vstack([signal.samples.read(slice(row, row + 1), signal.genes) for row in rows]))
-    share, generic = unknown.share[rows, None], generic_profile(profiles, signal.assay) + _FLOOR
-    known = (1 - share) * (weights[rows] @ profiles) + _FLOOR
-    found = unknown_profile(samples + _FLOOR, known, share, generic, unknown.mismatch**2)
+    proportion, generic = unknown.share[rows, None], generic_profile(profiles, signal.assay) + _PSEUDOCOUNT
+    known = (1 - proportion) * (weights[rows] @ profiles) + _PSEUDOCOUNT
+    found = unknown_profile(samples + _PSEUDOCOUNT, known, proportion, generic, unknown.mismatch**2)
     return closure(found) if signal.assay.has_library_size else closure(found.reshape(2, -1), axis=0)[0]
 
 

@@ -26,7 +26,7 @@ class Estimate:
     """A fit in the problem's unit."""
 
     fit: BasedFit
-    #: Shares of the signal, rows summing to 1.
+    #: Proportions of the signal (RNA or DNA), rows summing to 1.
     shares: Floats
     #: What ``shares`` were divided by; all ones unless they were converted to cells.
     cell_size: Floats
@@ -67,29 +67,35 @@ def _resampled_bounds(
     method: BasedMethod, problem: BasedProblem, point: Estimate, coverage: float
 ) -> tuple[Bounds, Floats]:
     """Add up the variances from the choice of genes, from donors and from cell sizes, on the arcsine scale."""
-    rng, reference, n_genes, shares = problem.rng, problem.reference, len(problem.bulk_genes), point.proportions
-    centre, variance, covariance = to_angle(shares), np.zeros_like(shares), np.zeros((shares.shape[1],) * 2)
+    rng, reference, n_genes, proportions = problem.rng, problem.reference, len(problem.bulk_genes), point.proportions
+    centre, variance, covariance = (
+        to_angle(proportions),
+        np.zeros_like(proportions),
+        np.zeros((proportions.shape[1],) * 2),
+    )
 
     def add_refit(weight: float, **changes: Any) -> None:
         with warnings.catch_warnings():  # what a resample lacks is not the user's concern
             warnings.simplefilter("ignore", EquimixWarning)
             other = _fit_once(method, replace(problem, interval=None, **changes)).proportions
         variance[:] += (to_angle(other) - centre) ** 2 * weight / _N_RESAMPLES
-        covariance[:] += (other - shares).T @ (other - shares) * weight / _N_RESAMPLES
+        covariance[:] += (other - proportions).T @ (other - proportions) * weight / _N_RESAMPLES
 
     for _ in progress(range(_N_RESAMPLES), "Resampling"):
-        # Half the genes stray from the whole as far as the whole does from a platform without gene-wise errors.
-        half = np.sort(rng.permutation(n_genes)[: max((n_genes + 1) // 2, shares.shape[1])])
+        # Half the genes deviate from the whole as far as the whole does from a platform without gene-wise errors.
+        half = np.sort(rng.permutation(n_genes)[: max((n_genes + 1) // 2, proportions.shape[1])])
         add_refit(1, bulk_genes=problem.bulk_genes[half], reference_genes=problem.reference_genes[half], coverage=None)
         if reference.cells is not None:
             # The bootstrap gives the error of the mean of d donors; a sample's own donor adds d times that.
             n_donors = len(reference.donors)
             add_refit(n_donors + 1 if n_donors > 1 else 1, reference=reference._resample(rng))
     if problem.result_unit == "cells" and reference.cells is not None and not reference.cell_size_given:
-        squares = (shares**2).sum(axis=1, keepdims=True)
-        doubt = _CELL_SIZE_ERROR**2 + reference.size_variance.max()
-        variance += doubt * (1 - 2 * shares + squares) * shares / (4 * np.maximum(1 - shares, 1e-9))
-        crossed = (shares * squares / 2 - shares**2).T @ shares
-        covariance += doubt * (np.diag((shares**2).sum(axis=0)) + crossed + crossed.T)
-    reach = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
-    return (to_share(centre - reach), to_share(centre + reach)), covariance
+        squares = (proportions**2).sum(axis=1, keepdims=True)
+        size_variance = _CELL_SIZE_ERROR**2 + reference.size_variance.max()
+        variance += (
+            size_variance * (1 - 2 * proportions + squares) * proportions / (4 * np.maximum(1 - proportions, 1e-9))
+        )
+        crossed = (proportions * squares / 2 - proportions**2).T @ proportions
+        covariance += size_variance * (np.diag((proportions**2).sum(axis=0)) + crossed + crossed.T)
+    half_width = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variance, 0))
+    return (to_share(centre - half_width), to_share(centre + half_width)), covariance

@@ -41,10 +41,10 @@ class BasedFunction(BasedMethod):
                 raise InputError(f"{self.name} returned {listing(answer.columns)}, not {listing(profiles.index)}.")
             if answer.index.is_unique and len(answer) == len(bulk) and set(answer.index) == set(bulk.index):
                 answer = answer.loc[bulk.index]
-        shares = np.asarray(answer, dtype=np.float64)
-        if shares.shape != (len(bulk), len(profiles)) or (shares < -1e-9).any():
+        proportions = np.asarray(answer, dtype=np.float64)
+        if proportions.shape != (len(bulk), len(profiles)) or (proportions < -1e-9).any():
             raise InputError(
-                f"{self.name} must return {len(bulk)} samples x {len(profiles)} types of non-negative shares; it "
-                f"returned the shape {shares.shape}{' with negative values' if (shares < 0).any() else ''}."
+                f"{self.name} must return {len(bulk)} samples x {len(profiles)} types of non-negative proportions; it "
+                f"returned the shape {proportions.shape}{' with negative values' if (proportions < 0).any() else ''}."
             )
-        return BasedFit(np.maximum(shares, 0) / shared_part)
+        return BasedFit(np.maximum(proportions, 0) / shared_part)

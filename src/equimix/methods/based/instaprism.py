@@ -17,10 +17,10 @@ from .common import sample_names
 
 States = Literal["cell_type", "donor", "condition"]
 
-_PROFILE_FLOOR = 1e-8
-# A gene is an outlier if it takes more than this share of a sample, in more than this share of the samples.
-_OUTLIER_SHARE, _OUTLIER_SAMPLES = 0.01, 0.1
-_UNSETTLED = 0.01
+_PROFILE_PSEUDOCOUNT = 1e-8
+# A gene is an outlier if it takes more than this proportion of a sample, in more than this proportion of the samples.
+_OUTLIER_FRACTION, _OUTLIER_SAMPLES = 0.01, 0.1
+_UNCONVERGED = 0.01
 # A step works on tiles of this many genes, whose profiles stay in the processor's first cache.
 _TILE = 512
 
@@ -40,7 +40,7 @@ class InstaPrism(BasedMethod):
     Parameters
     ----------
     states
-        Fit one profile a type, or one for each ``"donor"`` or ``"condition"`` within a type, and add their shares.
+        Fit one profile a type, or one for each ``"donor"`` or ``"condition"`` within a type, and add their proportions.
     update
         Replace the profiles by the expression that the first fit gives each type in this cohort, and fit again:
         ``True`` for all types, or the names of some. It can increase the error.
@@ -48,7 +48,7 @@ class InstaPrism(BasedMethod):
         A type whose updated profile is each sample's own. It needs ``update``.
     n_iter
         The number of EM steps; by default 100, or twice the number of states if that is more. Stopping early shrinks
-        towards equal shares and is part of the method.
+        towards equal proportions and is part of the method.
 
     Examples
     --------
@@ -71,20 +71,20 @@ class InstaPrism(BasedMethod):
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         updated, malignant = self._updated_types(problem.reference.cell_types)
-        states, genes, fitted_share = self._prepare(problem)
+        states, genes, fitted_proportion = self._prepare(problem)
         weights, moved = _fit_cohort(problem, genes, states, self.n_iter or max(100, 2 * len(states.types)))
         if len(updated):
             first, states = states, _update(problem, genes, states, weights, updated, malignant)
             own = None if malignant is None else (first, weights, malignant)
             weights, moved = _fit_cohort(problem, genes, states, self.n_iter or 100, own)
-        if (moved > _UNSETTLED).any():
-            warn(f"InstaPrism had not settled in {listing(sample_names(problem)[moved > _UNSETTLED])}. Raise `n_iter`.")
-        shares = weights @ indicator(states.types, len(fitted_share)).T
+        if len(moving := sample_names(problem)[moved > _UNCONVERGED]):
+            warn(f"InstaPrism had not converged in {listing(moving)}. Raise `n_iter`.")
+        proportions = weights @ indicator(states.types, len(fitted_proportion)).T
         if problem.reference.is_signature:  # the outliers can be most of one type's markers
-            return BasedFit(closure(shares / fitted_share))
-        # The shares are of the reads in the fitted genes, so a cell's size must be counted over the same genes.
+            return BasedFit(closure(proportions / fitted_proportion))
+        # The proportions are of the reads in the fitted genes, so a cell's size must be counted over the same genes.
         sizes = problem.reference.cell_size
-        return BasedFit(shares, None if sizes is None else sizes * fitted_share)
+        return BasedFit(proportions, None if sizes is None else sizes * fitted_proportion)
 
     def _updated_types(self, cell_types: list[str]) -> tuple[Ints, int | None]:
         names = (cell_types if self.update else []) if isinstance(self.update, bool) else np.ravel(self.update).tolist()
@@ -95,7 +95,7 @@ class InstaPrism(BasedMethod):
         return np.flatnonzero([name in names for name in cell_types]), malignant
 
     def _prepare(self, problem: BasedProblem) -> tuple[_States, Ints, Floats]:
-        """The states, the bulk's genes to fit, and the share of each type's RNA that those genes hold."""
+        """The states, the bulk's genes to fit, and the proportion of each type's RNA that those genes hold."""
         reference = problem.reference
         labels = np.column_stack([reference.type_codes, reference.groups[self.states].cat.codes])
         labels, state_of_group = np.unique(labels, axis=0, return_inverse=True)
@@ -103,25 +103,29 @@ class InstaPrism(BasedMethod):
         counted, expressed = sums.any(axis=1), sums.any(axis=0)
         profiles = closure(sums[counted])
         has_zero = np.count_nonzero(profiles, axis=1) < expressed.sum()
-        profiles[has_zero] = profiles[has_zero] * (1 - expressed.sum() * _PROFILE_FLOOR) + _PROFILE_FLOOR
+        profiles[has_zero] = profiles[has_zero] * (1 - expressed.sum() * _PROFILE_PSEUDOCOUNT) + _PROFILE_PSEUDOCOUNT
 
         def count_outliers(rows: slice) -> Ints:
             bulk = problem.bulk.read(rows)
-            return (bulk > _OUTLIER_SHARE * bulk.sum(axis=1, keepdims=True)).sum(axis=0)
+            return (bulk > _OUTLIER_FRACTION * bulk.sum(axis=1, keepdims=True)).sum(axis=0)
 
         times = np.sum(list(thread_map(count_outliers, problem.bulk.blocks())), axis=0)
         outlier = times[problem.bulk_genes] / problem.bulk.shape[0] > _OUTLIER_SAMPLES
         keep = expressed[problem.reference_genes] & ~outlier
         genes = problem.reference_genes[keep]
-        fitted_share = reference.type_sums.take(genes, axis=1).sum(axis=1) / reference.type_sums.sum(axis=1)
-        if not fitted_share.all():
-            names = [name for name, share in zip(reference.cell_types, fitted_share, strict=True) if share == 0]
+        fitted_proportion = reference.type_sums.take(genes, axis=1).sum(axis=1) / reference.type_sums.sum(axis=1)
+        if not fitted_proportion.all():
+            names = [
+                name
+                for name, proportion in zip(reference.cell_types, fitted_proportion, strict=True)
+                if proportion == 0
+            ]
             raise InputError(
                 f"InstaPrism leaves out genes that hold over 1% of a sample, here {outlier.sum():,} of {len(keep):,}, "
                 f"and then no gene of {listing(names)} is left. Give it more genes, or use another method."
             )
         states = _States(closure(profiles.take(genes, axis=1)), labels[counted, 0])
-        return states, problem.bulk_genes[keep], fitted_share
+        return states, problem.bulk_genes[keep], fitted_proportion
 
 
 def _fit_cohort(

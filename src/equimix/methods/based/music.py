@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..._utils.matrix import closure, indicator, row_blocks
-from ..._utils.messages import listing, require_count, warn
+from ..._utils.messages import Parameter, listing, require_count, warn
 from ..._utils.parallel import thread_map
 from ..._utils.types import Bools, Floats, Ints
 from ...solvers import solve
@@ -27,7 +27,7 @@ _CACHED_ENTRIES = 2**17
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The reference as MuSiC sees it. Profiles are shares of a type's RNA, and every donor counts equally."""
+    """The reference as MuSiC sees it. Profiles are proportions of a type's RNA, and every donor counts equally."""
 
     #: Types x genes: the mean over donors, and the variance between them.
     means: Floats
@@ -37,7 +37,7 @@ class Basis:
     bulk_genes: Ints
 
     def restrict(self, keep: Bools) -> Basis:
-        """The same on fewer genes. Nothing is rescaled, so shares and cell sizes keep their meaning."""
+        """The same on fewer genes. Nothing is rescaled, so proportions and cell sizes keep their meaning."""
         means, variances = (values.compress(keep, axis=1) for values in (self.means, self.variances))
         return replace(self, means=means, variances=variances, bulk_genes=self.bulk_genes[keep])
 
@@ -49,7 +49,7 @@ class Music(BasedMethod):
     Parameters
     ----------
     tol
-        A sample is finished when its shares of cells move by less than this in all.
+        A sample is finished when its proportions of cells move by less than this in all.
     max_iter
         The most weighted fits of one sample.
 
@@ -74,15 +74,15 @@ class Music(BasedMethod):
             return self._fit_samples(problem.bulk.read(rows, basis.bulk_genes), basis)
 
         parts = zip(*thread_map(fit_block, problem.bulk.blocks(), "MuSiC"), strict=True)
-        shares, r_squared, variance, unsettled = map(np.concatenate, parts)
+        proportions, r_squared, variance, unconverged = map(np.concatenate, parts)
         names = sample_names(problem)
-        if unsettled.any():
-            warn(f"MuSiC had not settled in {listing(names[unsettled])} after {self.max_iter} rounds.")
+        if unconverged.any():
+            warn(f"MuSiC had not converged in {listing(names[unconverged])} after {self.max_iter} rounds.")
         details = {"r_squared": pd.Series(r_squared, index=names), "variance": pd.DataFrame(variance, index=names)}
-        return BasedFit(shares, basis.cell_size, details=details)
+        return BasedFit(proportions, basis.cell_size, details=details)
 
     def _fit_samples(self, bulk: Floats, basis: Basis) -> tuple[Any, ...]:
-        """Shares of RNA, R squared, the regression variance of the shares of cells, and which samples still moved."""
+        """Proportions of RNA, R squared, the variance of the proportions of cells, and which samples still moved."""
         runs = row_blocks(len(bulk), basis.means.size, _CACHED_ENTRIES * len(basis.means))
         parts = zip(*(self._reweight(bulk[rows], basis) for rows in runs), strict=True)
         return tuple(map(np.concatenate, parts))
@@ -150,7 +150,9 @@ def _report_single_donors(reference: Reference, single: Bools) -> None:
     if single.all():
         warn(
             "No type of the reference has two donors, so MuSiC runs without its donor term and weights genes by their "
-            "residuals alone. If the cells come from several donors, pass `donor=`."
+            "residuals alone. If the cells come from several donors, pass ",
+            Parameter("donor", ...),
+            ".",
         )
     elif single.any():
         names = [name for name, alone in zip(reference.cell_types, single, strict=True) if alone]

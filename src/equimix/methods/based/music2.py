@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..._utils.matrix import closure
-from ..._utils.messages import InputError, listing, progress, require_choice, require_count, warn
+from ..._utils.messages import InputError, Phrase, listing, progress, require_choice, require_count, warn
 from ..._utils.parallel import thread_map
 from ..._utils.types import Bools, Floats, Ints
 from ...solvers import solve
@@ -20,10 +20,10 @@ _LEAST_MEAN_COUNT = 20
 _LEAST_GROUP = 3
 # A slight pull towards equal expression in all types makes a fit to fewer samples than types unique.
 _RIDGE = 0.01
-# A type with a smaller share is rare: fewer of its genes are flagged, and its change is judged in absolute terms.
+# A type with a smaller proportion is rare: fewer of its genes are flagged, and its change is judged in absolute terms.
 _RARE = 0.1
 _FLAGGED_QUANTILE, _FLAGGED_QUANTILE_RARE, _SILENT_QUANTILE = 0.95, 0.99, 0.05
-_SETTLED_RELATIVE, _SETTLED_ABSOLUTE = 0.05, 0.01
+_CONVERGED_RELATIVE, _CONVERGED_ABSOLUTE = 0.05, 0.01
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Music2(BasedMethod):
         groups, control = self._groups(problem)
         basis = summarise(problem)
         everyone = np.arange(problem.bulk.shape[0])
-        shares = _music(problem, basis, everyone)
+        proportions = _music(problem, basis, everyone)
         controls = groups.pop(control)
         too_few = [name for name, cases in groups.items() if min(len(cases), len(controls)) < _LEAST_GROUP]
         if too_few:
@@ -77,11 +77,11 @@ class Music2(BasedMethod):
         removed = {}
         if compared := [name for name in groups if name not in too_few]:
             cohort = _Cohort.read(problem, basis)
-            baseline = cohort.log_expression(self._halves(controls, problem), shares)
+            baseline = cohort.log_expression(self._halves(controls, problem), proportions)
             for name in compared:
-                flagged = self._refit(cohort, baseline, controls, groups[name], shares)
+                flagged = self._refit(cohort, baseline, controls, groups[name], proportions)
                 removed[name] = names[np.isin(problem.bulk_genes, basis.bulk_genes[flagged])]
-        return BasedFit(shares, basis.cell_size, details={"control": control, "removed_genes": removed})
+        return BasedFit(proportions, basis.cell_size, details={"control": control, "removed_genes": removed})
 
     def _groups(self, problem: BasedProblem) -> tuple[dict[str, Ints], str]:
         """The samples of each condition, and the control's name."""
@@ -89,10 +89,12 @@ class Music2(BasedMethod):
         if self.condition not in obs:
             raise InputError(
                 f"MuSiC2 compares conditions, but the bulk's `obs` has no column {self.condition!r} (it has "
-                f"{listing(obs.columns)}). Pass `em.methods.Music2(condition=..., control=...)`, or use 'music'."
+                f"{listing(obs.columns)}). Pass ",
+                _settings("..."),
+                ", or use 'music'.",
             )
-        if (gaps := obs[self.condition].isna().to_numpy()).any():
-            raise InputError(f"The samples {listing(obs.index[gaps])} have no {self.condition!r}. Fill it in.")
+        if (missing := obs[self.condition].isna().to_numpy()).any():
+            raise InputError(f"The samples {listing(obs.index[missing])} have no {self.condition!r}. Fill it in.")
         order = by_name(problem)
         labels = obs[self.condition].astype(str).to_numpy()[order]
         groups = {name: order[labels == name] for name in sorted(set(labels))}
@@ -104,35 +106,34 @@ class Music2(BasedMethod):
         shared = [name for name in groups if name in known or len(groups) == 1]
         if len(shared) != 1:
             raise InputError(
-                f"Say which of {listing(groups)} the reference matches: "
-                f"`em.methods.Music2(condition={self.condition!r}, control=...)`."
+                f"Say which of {listing(groups)} the reference matches: ", _settings(repr(self.condition)), "."
             )
         return groups, shared[0]
 
     def _halves(self, samples: Ints, problem: BasedProblem) -> Ints:
         return problem.rng.permuted(np.tile(samples, (self.n_resamples, 1)), axis=1)[:, : round(len(samples) / 2)]
 
-    def _refit(self, cohort: _Cohort, baseline: Floats, controls: Ints, cases: Ints, shares: Floats) -> Bools:
-        """Update the cases' rows of ``shares`` until they settle, and return the genes removed last."""
+    def _refit(self, cohort: _Cohort, baseline: Floats, controls: Ints, cases: Ints, proportions: Floats) -> Bools:
+        """Update the cases' rows of ``proportions`` until they converge, and return the genes removed last."""
         problem, basis = cohort.problem, cohort.basis
-        # The same halves serve every round, so that a sample stops because it has settled and not by chance.
+        # The same halves serve every round, so that a sample stops because it has converged and not by chance.
         halves, active, changed = self._halves(cases, problem), np.sort(cases), None
         flagged = np.zeros(len(basis.bulk_genes), dtype=bool)
-        mean_shares = closure(shares)
+        mean_proportions = closure(proportions)
         for round_ in progress(range(self.max_iter), "MuSiC2"):
             # The test sees the mean of the rounds so far; with the last alone, two sets of genes can alternate forever.
-            mean_shares += (closure(shares) - mean_shares) / (round_ + 1)
-            cells = closure(shares / basis.cell_size)
+            mean_proportions += (closure(proportions) - mean_proportions) / (round_ + 1)
+            cells = closure(proportions / basis.cell_size)
             rare = cells[np.concatenate([controls, cases])].mean(axis=0) < _RARE
-            changed = cohort.log_expression(halves, mean_shares, changed)
+            changed = cohort.log_expression(halves, mean_proportions, changed)
             flagged[cohort.candidates] = changed_genes(baseline, changed, rare, self.fold_change)
-            shares[active] = _music(problem, basis.restrict(~flagged), active)
-            before, after = cells[active], closure(shares[active] / basis.cell_size)
-            allowed = np.where(before > _RARE, _SETTLED_RELATIVE * before, _SETTLED_ABSOLUTE)
+            proportions[active] = _music(problem, basis.restrict(~flagged), active)
+            before, after = cells[active], closure(proportions[active] / basis.cell_size)
+            allowed = np.where(before > _RARE, _CONVERGED_RELATIVE * before, _CONVERGED_ABSOLUTE)
             active = active[(np.abs(after - before) >= allowed).any(axis=1)]
             if len(active) <= 1:
                 return flagged
-        warn(f"MuSiC2 had not settled in {listing(sample_names(problem)[active])} after {self.max_iter} rounds.")
+        warn(f"MuSiC2 had not converged in {listing(sample_names(problem)[active])} after {self.max_iter} rounds.")
         return flagged
 
 
@@ -153,15 +154,15 @@ class _Cohort:
 
         by_sample, by_gene = zip(*thread_map(tally, problem.bulk.blocks()), strict=True)
         totals = np.concatenate(by_sample)
-        # Values far below counts, such as shares, would leave no gene above the absolute threshold.
+        # Values far below counts, such as proportions, would leave no gene above the absolute threshold.
         depth = max(np.median(totals), 1e6)
         candidates = np.sum(by_gene, axis=0) * depth / len(totals) >= _LEAST_MEAN_COUNT
         return cls(problem, basis, candidates, np.divide(depth, totals, out=np.zeros_like(totals), where=totals > 0))
 
-    def log_expression(self, halves: Ints, shares: Floats, start: Floats | None = None) -> Floats:
-        """Halves x candidates x types: log(1 + expression), regressed on the shares of cells in each half."""
-        designs = np.zeros((len(halves), *shares.shape))
-        np.put_along_axis(designs, halves[:, :, None], closure(shares / self.basis.cell_size)[halves], axis=1)
+    def log_expression(self, halves: Ints, proportions: Floats, start: Floats | None = None) -> Floats:
+        """Halves x candidates x types: log(1 + expression), regressed on the proportions of cells in each half."""
+        designs = np.zeros((len(halves), *proportions.shape))
+        np.put_along_axis(designs, halves[:, :, None], closure(proportions / self.basis.cell_size)[halves], axis=1)
         genes = self.basis.bulk_genes[self.candidates]
 
         def project(rows: slice) -> Floats:
@@ -169,10 +170,16 @@ class _Cohort:
 
         linear = sum(thread_map(project, self.problem.bulk.blocks()), np.zeros(()))
         starts = [None] * len(halves) if start is None else np.expm1(start)
-        grams, n_types = designs.mT @ designs, shares.shape[1]
+        grams, n_types = designs.mT @ designs, proportions.shape[1]
         grams += _RIDGE * np.trace(grams.mean(axis=0)) / n_types * (np.eye(n_types) - 1 / n_types)
         fits = [solve(gram, terms, start=guess) for gram, terms, guess in zip(grams, linear, starts, strict=True)]
         return np.log1p(fits)
+
+
+def _settings(condition: str) -> Phrase:
+    """How a user names the column of conditions and the control."""
+    options = "--method-option condition=" + condition.strip("'") + " --method-option control=..."
+    return Phrase(f"`em.methods.Music2(condition={condition}, control=...)`", options)
 
 
 def changed_genes(control: Floats, case: Floats, rare: Bools, fold_change: float) -> Bools:
@@ -191,7 +198,7 @@ def changed_genes(control: Floats, case: Floats, rare: Bools, fold_change: float
 
 
 def _music(problem: BasedProblem, basis: Basis, samples: Ints) -> Floats:
-    """MuSiC's shares of RNA for these samples, which are in rising order."""
+    """MuSiC's proportions of RNA for these samples, which are in rising order."""
 
     def fit_block(rows: slice) -> Floats:
         wanted = samples[(samples >= rows.start) & (samples < rows.stop)] - rows.start

@@ -17,7 +17,7 @@ from .base import BasedFit, BasedMethod, BasedProblem
 class NNLS(BasedMethod):
     """Unweighted non-negative least squares on all shared genes.
 
-    Beta values are fitted with shares that sum to 1, on the probes that each sample has.
+    Beta values are fitted with proportions that sum to 1, on the probes that each sample has.
 
     Examples
     --------

@@ -39,7 +39,7 @@ class Unknown:
 
     share: Floats
     #: The samples that are unlike their cohort, in more than their composition.
-    strangers: Bools
+    outliers: Bools
     #: The posterior of the cohort's mean share on a grid, and the error of a sample's share beside that.
     posterior: Floats
     noise: float
@@ -62,7 +62,7 @@ class Unknown:
 def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats, landmarks: Ints | None = None) -> Unknown:
     """From types x features ``profiles`` and each sample's ``weights`` of them, which sum to 1."""
     gauges = measure(signal, profiles, weights)
-    members, mismatch = ~gauges.strangers, min(gauges.mismatch, 1)
+    members, mismatch = ~gauges.outliers, min(gauges.mismatch, 1)
     known = gauges.known / _effect_of_composition(gauges.known, weights, members)
     level = known[members].mean()
     departure = known / level - 1
@@ -98,7 +98,7 @@ def estimate_unknown(signal: Signal, profiles: Floats, weights: Floats, landmark
         tracked * min(mean * (1 + odds) / (odds + 1e-9), 1) + np.where(rest < -_OUTLYING * usual, 1, trust) * rest
     )
     share = np.maximum(1 - (1 - mean) * (1 + departure), np.maximum(gauges.least, marked / (1 + marked)))
-    return Unknown(np.clip(share, 0, 1), gauges.strangers, posterior, float(usual), mismatch)
+    return Unknown(np.clip(share, 0, 1), gauges.outliers, posterior, float(usual), mismatch)
 
 
 def _effect_of_composition(known: Floats, weights: Floats, members: Bools) -> Floats:

@@ -16,7 +16,7 @@ from ..._utils.types import Bools, Floats, Ints
 from ..signal import Signal
 
 _N_MARKERS, _N_COMMON, _N_FOREIGN, _N_SPREAD = 150, 500, 400, 1500
-# Foreign genes are chosen among this many times as many, because the first choice is made before strangers are known.
+# Foreign genes are chosen among this many times as many, because the first choice is made before outliers are known.
 _CANDIDATES = 3
 # In units of the mean gene: what is added before a logarithm, the level below which a gene marks nothing, and the one
 # at which it counts half in a correlation.
@@ -46,7 +46,7 @@ class Dilution:
     misfit: Floats
     #: The log error of a gene that all types express, which says how much the platforms differ.
     mismatch: float
-    strangers: Bools
+    outliers: Bools
     #: What the unknown share is at least, whatever the markers say.
     least: Floats
 
@@ -78,8 +78,8 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     expected = _log(weights @ profiles[:, genes.common])
     ratios = _log(common) - expected
     centred = ratios - row_medians(ratios)
-    strangers = residual_outliers(centred)
-    members = ~strangers
+    outliers = residual_outliers(centred)
+    members = ~outliers
     mismatch = MAD_TO_SD * float(np.nanmedian(row_medians(np.abs(centred[members]))))
     scale = np.exp(row_medians(ratios - row_medians(centred[members].T).T))
 
@@ -104,7 +104,7 @@ def measure(signal: Signal, profiles: Floats, weights: Floats) -> Dilution:
     chosen = _best(misfit, np.arange(len(misfit)), 1 + len(misfit) // _CANDIDATES)
     surplus = np.maximum(excessive[:, chosen] - level * mixture[:, chosen], 0)
     return Dilution(
-        np.maximum(known[:, 0], 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, strangers, least
+        np.maximum(known[:, 0], 0.01).astype(np.float64), surplus, misfit[chosen], mismatch, outliers, least
     )
 
 

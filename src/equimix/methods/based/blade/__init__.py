@@ -1,7 +1,7 @@
 """BLADE: a log-normal model of each type's expression in each sample, fitted by variational inference.
 
-It maximises ``E_q[log p(bulk, expression, shares)] - E_q[log q]``, where
-``log(bulk) ~ Normal(log(shares @ exp(expression)), noise)``.
+It maximises ``E_q[log p(bulk, expression, proportions)] - E_q[log q]``, where
+``log(bulk) ~ Normal(log(proportions @ exp(expression)), noise)``.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ...._utils.matrix import closure, indicator, require_memory
-from ...._utils.messages import InputError, listing, require_count, warn
+from ...._utils.messages import InputError, Phrase, listing, require_count, warn
 from ...._utils.parallel import n_threads, thread_map
 from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
@@ -42,11 +42,11 @@ class Blade(BasedMethod):
     genes_per_type
         How many marker genes of each type are fitted; ``None`` fits all shared genes.
     genes
-        Further genes, named as in the reference, whose expression is wanted. They do not change the shares.
+        Further genes, named as in the reference, whose expression is wanted. They do not change the proportions.
     alpha
-        The concentration of the Dirichlet prior on shares.
+        The concentration of the Dirichlet prior on proportions.
     shape
-        The shape of the prior on a gene's precision: how firmly the reference's spread is believed.
+        The shape of the prior on a gene's precision: how firmly the reference's spread is trusted.
     kappa
         How many samples the reference's mean is worth.
     noise
@@ -80,7 +80,11 @@ class Blade(BasedMethod):
         if unknown := [name for name in wanted if name not in reference.var.index]:
             raise InputError(f"The reference has no genes {listing(unknown)}; its own are like {listing(names, 3)}.")
         if missing := [name for name in wanted if name not in names]:
-            warn(f"BLADE gives no expression for {listing(missing)}, which the bulk lacks or `mask_var` leaves out.")
+            warn(
+                f"BLADE gives no expression for {listing(missing)}, which the bulk lacks",
+                Phrase(" or `mask_var` leaves out"),
+                ".",
+            )
         markers = top_markers(profiles, self.genes_per_type)
         others = np.setdiff1d(np.flatnonzero(names.isin(wanted)), markers)
         n_samples, n_variables = problem.bulk.shape[0], len(profiles) * (len(markers) + len(others))
@@ -106,9 +110,9 @@ class Blade(BasedMethod):
             "samples": sample_names(problem),
             "genes": names[np.concatenate([markers, others])],
         }
-        # Profiles were scaled over the shared genes, so the shares are of the RNA in those.
-        shares = closure(beta.T) * reference.type_sums.sum(axis=1) / profiles.sum(axis=1)
-        return BasedFit(shares, details={**details, "setting": model.setting._asdict(), "expression": expression})
+        # Profiles were scaled over the shared genes, so the proportions are of the RNA in those.
+        proportions = closure(beta.T) * reference.type_sums.sum(axis=1) / profiles.sum(axis=1)
+        return BasedFit(proportions, details={**details, "setting": model.setting._asdict(), "expression": expression})
 
 
 def _model(problem: BasedProblem, genes: Ints, setting: Setting) -> Model:
@@ -133,9 +137,11 @@ def _fit_batch(model: Model, extra: Model | None, rows: Ints) -> tuple[Floats, F
     description = "BLADE" if len(rows) == len(model.logs) else None
     model = replace(model, logs=model.logs[rows])
     logs, _, beta = model.maximise(model.start(), _FINAL_TOL, description=description)[1]
-    if extra is not None:  # given the shares, genes are independent
+    if extra is not None:  # given the proportions, genes are independent
         extra = replace(extra, logs=extra.logs[rows])
-        logs = np.dstack([logs, extra.maximise(extra.start()._replace(beta=beta), _FINAL_TOL, fixed_shares=True)[1].nu])
+        logs = np.dstack(
+            [logs, extra.maximise(extra.start()._replace(beta=beta), _FINAL_TOL, fixed_proportions=True)[1].nu]
+        )
     return beta, logs
 
 

@@ -1,8 +1,8 @@
 """BLADE's variational model: the evidence lower bound, its gradients, and its maximisation.
 
 Arrays are types x samples x genes. A type's log expression in a sample is normal about a gene's own mean, whose mean
-and precision have a normal-gamma prior from the reference and are integrated out. Shares are Dirichlet, and the log of
-the bulk is normal about the log of the mixture.
+and precision have a normal-gamma prior from the reference and are integrated out. Proportions are Dirichlet, and the
+log of the bulk is normal about the log of the mixture.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _MAX_RUNS, _STEPS_PER_RUN = 100, 25
 class Setting(NamedTuple):
     """The hyperparameters."""
 
-    #: Of the Dirichlet prior on shares.
+    #: Of the Dirichlet prior on proportions.
     alpha: float
     #: The shape of the gamma prior on precisions.
     shape: float
@@ -42,7 +42,7 @@ class Posterior(NamedTuple):
     nu: Floats
     #: Types x genes: its standard deviation.
     omega: Floats
-    #: Types x samples: the Dirichlet parameters of the shares.
+    #: Types x samples: the Dirichlet parameters of the proportions.
     beta: Floats
 
 
@@ -69,7 +69,7 @@ class Model:
         ) ** 2
 
     def start(self) -> Posterior:
-        """The reference's expression, and equal shares."""
+        """The reference's expression, and equal proportions."""
         n = len(self.logs)
         return Posterior(np.repeat(self.mean[:, None], n, axis=1), self.spread / 2, np.full((len(self.mean), n), 2.0))
 
@@ -77,22 +77,22 @@ class Model:
         """The lower bound on the log evidence, with every constant so that settings compare, and its gradient."""
         data, gradient = self.data_term(posterior)
         expression, d_nu, d_omega = self.expression_term(posterior)
-        shares, d_beta = self.share_term(posterior.beta)
+        proportions, d_beta = self.proportion_term(posterior.beta)
         d_nu += gradient.nu
-        return data + expression + shares, Posterior(d_nu, gradient.omega + d_omega, gradient.beta + d_beta)
+        return data + expression + proportions, Posterior(d_nu, gradient.omega + d_omega, gradient.beta + d_beta)
 
     def data_term(self, posterior: Posterior) -> tuple[float, Posterior]:
         """The expected log likelihood, from the mixture's mean and relative variance."""
         nu, omega, beta = posterior
         total = beta.sum(axis=0)
-        shares, slack = beta / total, (1 / (total + 1))[:, None]
+        proportions, slack = beta / total, (1 / (total + 1))[:, None]
         levels = np.exp(nu + (omega**2 / 2)[:, None])
         squares, inflation = levels**2, np.exp(omega**2)
         # The second moment is (1 - slack) mean^2 + sum_k squares (paired inflation - unpaired).
-        unpaired = (1 - slack.T) * shares**2
-        paired = unpaired + slack.T * shares
+        unpaired = (1 - slack.T) * proportions**2
+        paired = unpaired + slack.T * proportions
         factors = paired[:, :, None] * inflation[:, None] - unpaired[:, :, None]
-        mean = np.einsum("kn,kng->ng", shares, levels)
+        mean = np.einsum("kn,kng->ng", proportions, levels)
         excess = np.einsum("kng,kng->ng", factors, squares) / mean**2
         variance = excess - slack
         residual = self.logs - np.log(mean) + variance / 2
@@ -105,10 +105,14 @@ class Model:
         levels *= d_mean
         d_unpaired, d_paired = -squares.sum(axis=2), (squares @ inflation[:, :, None])[:, :, 0]
         d_inflation = (paired[:, None] @ squares)[:, 0]
-        d_shares = levels.sum(axis=2) + 2 * (1 - slack.T) * shares * (d_unpaired + d_paired) + slack.T * d_paired
-        d_slack = (shares * d_paired - shares**2 * (d_unpaired + d_paired)).sum(axis=0) - d_variance.sum(axis=1)
-        d_beta = (d_shares - (shares * d_shares).sum(axis=0)) / total - d_slack / (total + 1) ** 2
-        d_nu = 2 * factors * squares + shares[:, :, None] * levels
+        d_proportions = (
+            levels.sum(axis=2) + 2 * (1 - slack.T) * proportions * (d_unpaired + d_paired) + slack.T * d_paired
+        )
+        d_slack = (proportions * d_paired - proportions**2 * (d_unpaired + d_paired)).sum(axis=0) - d_variance.sum(
+            axis=1
+        )
+        d_beta = (d_proportions - (proportions * d_proportions).sum(axis=0)) / total - d_slack / (total + 1) ** 2
+        d_nu = 2 * factors * squares + proportions[:, :, None] * levels
         return float(value), Posterior(d_nu, omega * (d_nu.sum(axis=1) + 2 * inflation * d_inflation), d_beta)
 
     def expression_term(self, posterior: Posterior) -> tuple[float, Floats, Floats]:
@@ -130,8 +134,8 @@ class Model:
         scatter = np.einsum("kng,kng->kg", deviations, deviations) + kappa * (centre - self.mean) ** 2
         return (shape + n / 2) / (shape * self.spread**2 + (scatter + (n - 1 + self.trust) * omega**2) / 2), deviations
 
-    def share_term(self, beta: Floats) -> tuple[float, Floats]:
-        """Minus the divergence of the shares from their prior, and its gradient."""
+    def proportion_term(self, beta: Floats) -> tuple[float, Floats]:
+        """Minus the divergence of the proportions from their prior, and its gradient."""
         alpha, total = self.setting.alpha, beta.sum(axis=0)
         prior_total = alpha * len(beta)
         value = special.gammaln(prior_total) - special.gammaln(total)
@@ -141,18 +145,18 @@ class Model:
         return float(value.sum()), gradient
 
     def maximise(
-        self, posterior: Posterior, tol: float, *, fixed_shares: bool = False, description: str | None = None
+        self, posterior: Posterior, tol: float, *, fixed_proportions: bool = False, description: str | None = None
     ) -> tuple[float, Posterior]:
         """Climb until a run of L-BFGS gains less than ``tol`` for each bulk value. Return the bound and its place."""
         value = self.bound(posterior)[0]
         for _ in progress(range(_MAX_RUNS), description) if description else range(_MAX_RUNS):
-            before, chart = value, _Chart.around(posterior, self, fixed_shares)
+            before, chart = value, _Chart.around(posterior, self, fixed_proportions)
             point, loss = descend(chart.loss, chart.size, _STEPS_PER_RUN)
             value, posterior = -loss, chart.locate(point)
             if value - before < tol * self.logs.size:
                 break
         else:
-            warn(f"BLADE had not settled after {_MAX_RUNS * _STEPS_PER_RUN:,} steps; its bound was still rising.")
+            warn(f"BLADE had not converged after {_MAX_RUNS * _STEPS_PER_RUN:,} steps; its bound was still rising.")
         return value, posterior
 
 
@@ -173,7 +177,7 @@ class _Chart:
     total_scale: float
 
     @classmethod
-    def around(cls, origin: Posterior, model: Model, fixed_shares: bool) -> _Chart:
+    def around(cls, origin: Posterior, model: Model, fixed_proportions: bool) -> _Chart:
         nu, omega, beta = origin
         n, parts = len(model.logs), beta[:, :, None] * np.exp(nu + (omega**2 / 2)[:, None])
         parts /= parts.sum(axis=0)
@@ -181,7 +185,7 @@ class _Chart:
         precision = model.precision(origin)[0]
         by_gene = (parts / np.sqrt(model.noise_variance)).transpose(2, 0, 1)
         of_centre = by_gene @ by_gene.mT + n * model.trust * precision.T[:, :, None] * np.eye(len(nu))
-        free = float(not fixed_shares)
+        free = float(not fixed_proportions)
         return cls(
             model,
             origin,
@@ -200,14 +204,14 @@ class _Chart:
     def locate(self, point: Floats) -> Posterior:
         nu, omega, beta = self.origin
         entries, rest = point[: nu.size], point[nu.size :].astype(np.float64)
-        centre, spread, shares, total = np.split(rest, np.cumsum([omega.size, omega.size, beta.size]))
+        centre, spread, proportions, total = np.split(rest, np.cumsum([omega.size, omega.size, beta.size]))
         moved = entries.reshape(nu.shape) * self.nu_scale
         moved += nu
         moved += np.einsum("kg,gkl->lg", centre.reshape(omega.shape), self.centre_scale)[:, None]
         return Posterior(
             moved,
             omega * np.exp(spread.reshape(omega.shape) * self.omega_scale),
-            beta * np.exp(shares.reshape(beta.shape) * self.beta_scale + total * self.total_scale),
+            beta * np.exp(proportions.reshape(beta.shape) * self.beta_scale + total * self.total_scale),
         )
 
     def loss(self, point: Floats) -> tuple[float, Floats]:

@@ -1,6 +1,6 @@
 """The default reference-based method: robust generalised least squares on marker genes.
 
-For sample ``i``, with weights ``w >= 0``, a background ``b >= 0`` and a floor ``c``, the mixture of gene ``g`` is
+For sample ``i``, with weights ``w >= 0``, a background ``b >= 0`` and a pseudocount ``c``, the mixture of gene ``g`` is
 ``m = w @ profiles[:, g] + b + c``, and the fit minimises
 
     sum over g of  (nu + 1) / 2 * log(1 + (e[i, g] - axes[:, g] @ s)^2 / (nu * variance[i, g]))  +  |s|^2 / 2
@@ -25,13 +25,11 @@ from ...bounds import around
 from ..base import BasedFit, BasedMethod, BasedProblem
 from ..common import sample_names
 from .betas import fit_betas
-from .cohort import Cohort
+from .cohort import choose_pilot, fit_mean, fit_samples, learn_platform, refit_pilot, screen_samples
+from .constants import CONSTANTS
 from .intervals import Errors
 from .markers import read_markers
 from .solver import Solution
-
-# A share that still moves by this much a step is worth a warning.
-_UNSETTLED = 0.02
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,15 @@ class GLS(BasedMethod):
         if problem.assay.is_bounded:
             return fit_betas(problem)
         reference, markers = problem.reference, read_markers(problem)
-        cohort = Cohort.learn(markers, problem.signal)
+        screening = screen_samples(markers, problem.signal)
+        pilot = choose_pilot(markers, screening)
+        pilot_weights = refit_pilot(markers, screening, pilot)
+        between, mean = fit_mean(markers, pilot, pilot_weights)
+        cohort = learn_platform(markers, screening, pilot, pilot_weights, between, mean)
         sizes, size_variance = _sizes(problem)
-        to_shares = 1 / markers.signature.shared_part
+        to_proportions = 1 / markers.signature.shared_part
         errors = Errors.of(
-            cohort.mean, to_shares / problem.cell_size(sizes), size_variance, is_table=reference.cells is None
+            cohort.mean, to_proportions / problem.cell_size(sizes), size_variance, is_table=reference.cells is None
         )
 
         def finish(fit: Solution) -> tuple[Floats, Floats, Floats]:
@@ -68,22 +70,22 @@ class GLS(BasedMethod):
             return kept, np.einsum("nii->ni", covariance).copy(), covariance.sum(axis=0)
 
         blocks, variances, covariance = [], [], np.zeros(1)
-        for kept, variance, summed in cohort.fit(finish):
+        for kept, variance, summed in fit_samples(markers, screening, cohort, finish):
             blocks.append(kept)
             variances.append(variance)
             covariance = covariance + summed
         table = np.vstack(blocks)
         # A sample that is all background has no composition, and is reported as unexplained.
-        shares, details = closure(table[:, :-1] * to_shares), {"n_markers": len(markers.signature.genes)}
-        if (unsettled := table[:, -1] > _UNSETTLED).any():
-            warn(f"The fit had not settled in {listing(sample_names(problem)[unsettled])}.")
+        proportions, details = closure(table[:, :-1] * to_proportions), {"n_markers": len(markers.signature.genes)}
+        if (unconverged := table[:, -1] > CONSTANTS.unconverged).any():
+            warn(f"The fit had not converged in {listing(sample_names(problem)[unconverged])}.")
         if problem.interval is None:
-            return BasedFit(shares, sizes, details=details)
+            return BasedFit(proportions, sizes, details=details)
         margin = ndtri((1 + problem.interval) / 2) * np.sqrt(np.maximum(np.vstack(variances), 0))
         return BasedFit(
-            shares,
+            proportions,
             sizes,
-            around(closure(shares / problem.cell_size(sizes)), margin),
+            around(closure(proportions / problem.cell_size(sizes)), margin),
             details=details,
             covariance=covariance,
         )

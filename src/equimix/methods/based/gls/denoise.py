@@ -5,11 +5,9 @@ import numpy as np
 from ...._utils.matrix import closure, evenly_spaced
 from ...._utils.types import Floats, Ints
 from ....solvers import solve
+from .constants import CONSTANTS
 
-_FOLDS = 2 ** np.arange(-7, 10.5, 0.5, dtype=np.float32)
-_LEARNING_GENES, _EM_STEPS, _STRATA = 3000, 20, 3
-# The grid of folds is too coarse for genes with more counts than this, and they need no help.
-_MANY_COUNTS = 50
+_FOLDS = 2 ** np.arange(*CONSTANTS.fold_grid, dtype=np.float32)
 
 
 def denoised(profiles: Floats, variance: Floats, one_count: Floats, genes: Ints) -> Floats:
@@ -20,8 +18,8 @@ def denoised(profiles: Floats, variance: Floats, one_count: Floats, genes: Ints)
     change whose distribution is learned from all genes of about the same level.
     """
     n_types, level = len(profiles), profiles.mean(axis=0)
-    gram = (profiles / (level + 0.1)) @ profiles.T
-    learning = np.argsort(level + profiles[0] / np.pi)[evenly_spaced(len(level), _LEARNING_GENES)]
+    gram = (profiles / (level + CONSTANTS.similarity_pseudocount)) @ profiles.T
+    learning = np.argsort(level + profiles[0] / np.pi)[evenly_spaced(len(level), CONSTANTS.prior_genes)]
     columns = np.concatenate([learning, genes])
     profiles, variance, is_learning = (
         profiles[:, columns],
@@ -31,14 +29,18 @@ def denoised(profiles: Floats, variance: Floats, one_count: Floats, genes: Ints)
     means = profiles.copy()
     for code, profile in enumerate(profiles):
         others = np.arange(n_types) != code
-        likeness = closure(solve(gram[np.ix_(others, others)], gram[None, code, others])[0] + 0.02)
-        expected = likeness @ profiles[others] + likeness**2 @ one_count[others] / 2
+        similarity = closure(
+            solve(gram[np.ix_(others, others)], gram[None, code, others])[0] + CONSTANTS.least_similarity
+        )
+        expected = similarity @ profiles[others] + similarity**2 @ one_count[others] / 2
         # Counts come in bursts, so they are worth fewer independent ones.
         burst = np.maximum(variance[code] / np.maximum(profile, 1e-30), one_count[code])
         counts = profile / burst
-        strata = np.searchsorted(np.quantile(expected[is_learning], np.arange(1, _STRATA) / _STRATA), expected)
+        strata = np.searchsorted(
+            np.quantile(expected[is_learning], np.arange(1, CONSTANTS.prior_strata) / CONSTANTS.prior_strata), expected
+        )
         folds = _posterior_folds(counts, expected / burst, strata, is_learning)
-        means[code] -= (profile - expected * folds) / (1 + counts / _MANY_COUNTS)
+        means[code] -= (profile - expected * folds) / (1 + counts / CONSTANTS.many_counts)
     return means[:, len(learning) :]
 
 
@@ -49,7 +51,7 @@ def _posterior_folds(counts: Floats, expected: Floats, strata: Ints, is_learning
     for stratum in np.unique(strata):
         members = strata == stratum
         own, prior = likelihood[members & is_learning], np.ones_like(_FOLDS)
-        for _ in range(_EM_STEPS if len(own) else 0):
+        for _ in range(CONSTANTS.prior_steps if len(own) else 0):
             prior = prior * ((1 / (own @ prior)) @ own) / len(own) + 1e-6
         folds[members] = (likelihood @ (prior * _FOLDS) / (likelihood @ prior))[members]
     return folds

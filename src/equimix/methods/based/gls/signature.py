@@ -11,19 +11,11 @@ from scipy import linalg, sparse
 
 from ...._utils.matrix import evenly_spaced, indicator
 from ...._utils.types import Bools, Floats, Ints
+from .constants import CONSTANTS
 from .denoise import denoised
 
 if TYPE_CHECKING:
     from ....reference import Reference
-
-_N_MARKERS, _MARKERS_PER_TYPE = 2000, 50
-# Below this part of the mean gene's level, a fold change is not believed.
-_FAINT = 0.003
-_CELLS_PER_TYPE = 300
-# Axes for each type between cells and between donors, and the number of types above which each gets fewer.
-_CELL_AXES, _DONOR_AXES, _MANY_TYPES = 6, 3, 8
-# A donor with this many cells of a type counts half as much as one with very many.
-_CELLS_FOR_PROFILE = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +25,8 @@ class Signature:
     #: Positions among the shared genes.
     genes: Ints
     profiles: Floats
-    #: What denoising added to them: guesses from related types, whose errors all samples would share.
-    guessed: Floats
+    #: What denoising added to them: values from related types, whose errors all samples would proportion.
+    imputed: Floats
     #: The profiles on all shared genes, as they were measured.
     whole: Floats
     #: The part of each type's signal that the shared genes hold.
@@ -58,7 +50,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     n_types, n_genes = len(reference.cell_types), len(shared)
     totals, n_cells = reference.sums.sum(axis=1), reference.groups["n_cells"].to_numpy()
     members = indicator(reference.type_codes, n_types)
-    weight = (totals > 0) * n_cells / (n_cells + _CELLS_FOR_PROFILE)
+    weight = (totals > 0) * n_cells / (n_cells + CONSTANTS.donor_weight_cells)
     weight /= (members @ weight)[reference.type_codes]
     profiles = ((members * (weight / np.maximum(totals, 1e-300))) @ reference.sums)[:, shared]
     shared_part = np.maximum(profiles.sum(axis=1), 1e-300)
@@ -74,9 +66,9 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     genes = _markers(profiles, variance, measured, read)
     every_gene, smooth, profiles = profiles, denoised(profiles, variance, one_count, genes), profiles[:, genes]
 
-    # An axis matters as far as it shows in a mixture, so genes are scaled by their level in all types too.
-    spreads = np.sqrt(variance[:, genes] * reference.n_cells[:, None] + 10 * (profiles.mean(axis=0) + _FAINT) ** 2)
-    fewer = min(1, _MANY_TYPES / n_types)
+    level = profiles.mean(axis=0) + CONSTANTS.marker_pseudocount
+    spreads = np.sqrt(variance[:, genes] * reference.n_cells[:, None] + CONSTANTS.axis_level_weight * level**2)
+    fewer = min(1, CONSTANTS.many_types / n_types)
     axes = []
     for code, (profile, spread) in enumerate(zip(profiles, spreads, strict=True)):
         own, groups = cells[code], np.flatnonzero((reference.type_codes == code) & (totals > 0))
@@ -84,13 +76,13 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
         of_cells -= np.outer((own.sum(axis=1) / n_genes).astype(np.float32), profile.astype(np.float32))
         of_donors = reference.sums[np.ix_(groups, shared[genes])] * to_units[groups, None] - profile
         of_donors *= np.sqrt(weight[groups, None])
-        cell_axes = leading_axes(of_cells, max(1, int(_CELL_AXES * fewer)), spread) / np.sqrt(own.shape[0])
-        donor_axes = leading_axes(of_donors, max(1, int(_DONOR_AXES * fewer)), spread)
-        axes.append(np.vstack([cell_axes / 2, donor_axes]))  # a mean of cells strays less than one cell does
+        cell_axes = leading_axes(of_cells, max(1, int(CONSTANTS.cell_axes * fewer)), spread) / np.sqrt(own.shape[0])
+        donor_axes = leading_axes(of_donors, max(1, int(CONSTANTS.donor_axes * fewer)), spread)
+        axes.append(np.vstack([cell_axes * CONSTANTS.cell_axis_scale, donor_axes]))
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     all_axes = np.vstack(axes, dtype=np.float32)
-    guessed = np.maximum(smooth - profiles, 0)
-    return Signature(genes, smooth, guessed, every_gene, shared_part, all_axes, axis_types, float(np.median(one_count)))
+    imputed = np.maximum(smooth - profiles, 0)
+    return Signature(genes, smooth, imputed, every_gene, shared_part, all_axes, axis_types, float(np.median(one_count)))
 
 
 def leading_axes(deviations: Floats, most: int, spread: Floats | float = 1) -> Floats:
@@ -107,7 +99,7 @@ def _cells_of(reference: Reference, code: int, group_factors: Floats) -> Any:
     assert reference.cell_groups is not None
     rows = np.flatnonzero(reference.type_codes[reference.cell_groups] == code)
     rows = rows[np.argsort(np.diff(reference.cells.indptr)[rows], kind="stable")]
-    rows = rows[evenly_spaced(len(rows), _CELLS_PER_TYPE)]
+    rows = rows[evenly_spaced(len(rows), CONSTANTS.cells_per_type)]
     cells = reference.cells[rows]
     factors = np.repeat(group_factors[reference.cell_groups[rows]], np.diff(cells.indptr))
     return sparse.csr_array((cells.data * factors, cells.indices, cells.indptr), cells.shape)
@@ -124,9 +116,9 @@ def _markers(profiles: Floats, variance: Floats | float, measured: Bools, read: 
     """Each type's most specific genes, in an order and with ties that do not depend on the input's order."""
     level = profiles.mean(axis=0)
     candidates = np.flatnonzero(measured & (level > 0))
-    score = (profiles - level) / np.sqrt((level + _FAINT + read) ** 2 + variance / len(profiles))
+    score = (profiles - level) / np.sqrt((level + CONSTANTS.marker_pseudocount + read) ** 2 + variance / len(profiles))
     score = score[:, candidates].astype(np.float32)  # rounding error must not break a tie
-    wanted = min(len(candidates), max(_N_MARKERS, _MARKERS_PER_TYPE * len(profiles)))
+    wanted = min(len(candidates), max(CONSTANTS.n_markers, CONSTANTS.markers_per_type * len(profiles)))
     ranked = -np.sort(-score, axis=1)
 
     def among_best(rank: int) -> Bools:

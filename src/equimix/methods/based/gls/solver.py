@@ -7,33 +7,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...._stats.robust import MEDIAN_CHI_SQUARE
 from ...._utils.matrix import closure, row_medians
 from ...._utils.types import Floats, Ints
 from ....solvers import solve
-
-_NORMAL_MEDIAN_SQUARE = 0.455
-_LEAST_DISPERSION = 1e-5
-# Lifts the curvature above float32's rounding, so that types with one profile do not make it singular.
-_RIDGE = 2e-6
-# A sample has settled once no share moves by more than this.
-_TOLERANCE, _MOST_STEPS = 0.003, 30
-# How much sooner a gene in excess counts as an outlier, for each unit of the odds of unknown content.
-_SKEW = 5
-#: The prior is on each share plus this, so that a share can still be zero.
-TRACE = 0.01
+from .constants import CONSTANTS
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorModel:
-    """How a sample strays from its mixture. All variances are up to one factor a sample, its dispersion."""
+    """How a sample deviates from its mixture. All variances are up to one factor a sample, its dispersion."""
 
     #: Components x genes: the types, then what is none of them.
     components: Floats
     n_types: int
     #: Added to sample and mixture before their ratio is taken.
-    floor: float
+    pseudocount: float
     #: Student's degrees of freedom: the fewer, the less an outlying gene counts.
-    tails: float
+    df: float
     #: Directions in which a type's profile varies, each one standard deviation long, and the type of each.
     type_axes: Floats
     axis_types: Ints
@@ -43,19 +34,19 @@ class ErrorModel:
     expected: Floats | None = None
     #: The errors' variance, from the weights, the mixture and the odds of unknown content; by default 1.
     variance: Callable[[Floats, Floats, Floats], Floats] | None = None
-    #: The pseudo-count of a Dirichlet prior on each share.
+    #: The pseudo-count of a Dirichlet prior on each proportion.
     prior: float = 0
 
     def mixture(self, weights: Floats) -> Floats:
-        return weights.astype(np.float32) @ self.components + np.float32(self.floor)
+        return weights.astype(np.float32) @ self.components + np.float32(self.pseudocount)
 
     def ratio(self, samples: Floats, weights: Floats) -> Floats:
-        return (samples + np.float32(self.floor)) / self.mixture(weights)
+        return (samples + np.float32(self.pseudocount)) / self.mixture(weights)
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Each sample's weights, their posterior precision, its dispersion, and the last change of its shares."""
+    """Each sample's weights, their posterior precision, its dispersion, and the last change of its proportions."""
 
     weights: Floats
     precision: Floats
@@ -64,22 +55,22 @@ class Solution:
 
 
 def regress(samples: Floats, model: ErrorModel, start: Floats, odds: Floats) -> Solution:
-    """Take reweighted Gauss-Newton steps until each sample settles. A NaN in a sample is left out.
+    """Take reweighted Gauss-Newton steps until each sample converges. A NaN in a sample is left out.
 
     ``odds`` is a column of each sample's unknown content over its known content.
     """
     n_samples, size = start.shape
     found = Solution(start.copy(), np.empty((n_samples, size, size)), *np.empty((2, n_samples)))
     active, residual = np.arange(n_samples), None
-    for number in range(_MOST_STEPS):
+    for number in range(CONSTANTS.max_steps):
         before = found.weights[active]
         step, found.precision[active], found.dispersion[active], residual = _step(
             samples[active], model, before, odds[active].astype(np.float32), residual
         )
         # Halving the later steps ends the rare cycle between two sets of outliers.
-        found.weights[active] = after = before + step / (1 if number < _MOST_STEPS // 4 else 2)
+        found.weights[active] = after = before + step / (1 if number < CONSTANTS.max_steps // 4 else 2)
         found.moved[active] = np.abs(closure(after) - closure(before))[:, : model.n_types].max(axis=1)
-        is_moving = found.moved[active] > _TOLERANCE
+        is_moving = found.moved[active] > CONSTANTS.tolerance
         active, residual = active[is_moving], None if residual is None else residual[is_moving]
         if len(active) == 0:
             break
@@ -91,17 +82,17 @@ def _step(
 ) -> tuple[Floats, Floats, Floats, Floats | None]:
     """The change of the weights, their precision, the dispersion, and the errors left beyond the axes."""
     (n_samples, size), mixture = weights.shape, model.mixture(weights)
-    ratio = (samples + np.float32(model.floor)) / mixture
+    ratio = (samples + np.float32(model.pseudocount)) / mixture
     error = np.log(ratio) if model.expected is None else ratio / model.expected - 1
     variance = 1 if model.variance is None else model.variance(weights.astype(np.float32), mixture, odds)
     residual = error if residual is None else residual
     squares = residual**2 / variance
-    dispersion = np.maximum(row_medians(squares) / _NORMAL_MEDIAN_SQUARE, _LEAST_DISPERSION)
+    dispersion = np.maximum(row_medians(squares) / MEDIAN_CHI_SQUARE, CONSTANTS.least_dispersion)
     if odds.any():  # unknown content only adds, so a gene above its mixture is the sooner an outlier
-        squares *= 1 + _SKEW * odds * (residual > 0)
-    root = np.sqrt((model.tails + 1) / (model.tails + squares / dispersion) / variance)
-    gaps = np.isnan(error)
-    root[gaps] = 0
+        squares *= 1 + CONSTANTS.residual_skew * odds * (residual > 0)
+    root = np.sqrt((model.df + 1) / (model.df + squares / dispersion) / variance)
+    missing = np.isnan(error)
+    root[missing] = 0
 
     linear = np.vstack([model.components, model.type_axes])
     design = np.empty((n_samples, len(linear) + len(model.ratio_axes), samples.shape[1]), np.float32)
@@ -110,9 +101,9 @@ def _step(
     units = np.ones(design.shape[:2])
     units[:, size : len(linear)] = weights[:, model.axis_types]
     gram = (design @ design.transpose(0, 2, 1)) * units[:, :, None] * units[:, None, :]
-    descent = (design @ np.where(gaps, 0, error * root)[..., None]) * units[..., None]
+    descent = (design @ np.where(missing, 0, error * root)[..., None]) * units[..., None]
     diagonal = np.einsum("nii->ni", gram)
-    diagonal *= 1 + _RIDGE
+    diagonal *= 1 + CONSTANTS.ridge
     diagonal[:, size:] += 1
 
     # Integrate out the movement along the axes.
@@ -128,12 +119,12 @@ def _step(
         return step, precision, dispersion[:, 0], None
     scores = absorbed[..., -1] - np.einsum("nak,nk->na", absorbed[..., :-1], step)
     explained = ((np.hstack([step, scores]) * units).astype(np.float32)[:, None] @ design)[:, 0]
-    return step, precision, dispersion[:, 0], error - explained / np.where(gaps, 1, root)
+    return step, precision, dispersion[:, 0], error - explained / np.where(missing, 1, root)
 
 
-def _add_prior(precision: Floats, slope: Floats, weights: Floats, pseudo_count: float) -> None:
-    """Add the derivatives of ``pseudo_count * sum(log(share + TRACE))``, in place."""
+def _add_prior(precision: Floats, slope: Floats, weights: Floats, count: float) -> None:
+    """Add the derivatives of ``count * sum(log(proportion + offset))``, in place."""
     total, types = weights.sum(axis=1, keepdims=True) + 1e-9, np.arange(weights.shape[1])
-    gradient = pseudo_count / (weights + TRACE * total)
+    gradient = count / (weights + CONSTANTS.dirichlet_offset * total)
     slope[:, types] += gradient - (gradient * weights).sum(axis=1, keepdims=True) / total
-    precision[:, types, types] += gradient**2 / pseudo_count
+    precision[:, types, types] += gradient**2 / count

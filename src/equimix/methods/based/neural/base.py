@@ -1,4 +1,4 @@
-"""What Scaden and DISSECT share before any network is built: their options, genes and training mixtures."""
+"""What Scaden and DISSECT proportion before any network is built: their options, genes and training mixtures."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class TrainingData:
     """Mixtures and real samples as float32, on the same genes, each with the same total."""
 
     mixtures: Floats
-    #: Mixtures x types: shares of RNA.
+    #: Mixtures x types: proportions of RNA.
     labels: Floats
     #: The real samples, in the order of their names.
     bulk: Floats
@@ -34,7 +34,7 @@ class TrainingData:
 
 @dataclass(frozen=True, kw_only=True)
 class Neural(BasedMethod):
-    """An ensemble of networks that learn shares from simulated mixtures. The subclasses document the options."""
+    """An ensemble of networks that learn proportions from simulated mixtures. The subclasses document the options."""
 
     n_steps: int = 500
     learning_rate: float
@@ -68,7 +68,7 @@ class Neural(BasedMethod):
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         network = self.train(problem)
-        return BasedFit(network.shares(problem), details={"n_features": len(network.genes)})
+        return BasedFit(network.proportions(problem), details={"n_features": len(network.genes)})
 
     def train(self, problem: BasedProblem) -> Network:
         """The trained ensemble, for the genes that these samples express."""
@@ -101,16 +101,16 @@ class Neural(BasedMethod):
         require_memory(8 * (n_mixtures + len(order)) * len(genes), f"Training {self.name}", fix)
         compositions = self._dense_compositions(n_mixtures, n_types, rng)
         compositions[1::2] *= mixing.draw_compositions("sparse", n_mixtures // 2, n_types, rng) > 0
-        # With equal totals, a type's share of the cells is its share of RNA.
+        # With equal totals, a type's proportion of the cells is its proportion of RNA.
         typical = float(np.median(np.asarray(cells.sum(axis=1))))
         cells = sparse.csr_array(cells_at_equal_totals(cells, typical)[:, problem.reference_genes[genes]])
         mixtures, labels = add_mixtures(cells, type_codes, compositions, self.cells_per_mixture, rng)
         # A platform changes each gene by some factor, which a network would otherwise take for composition.
         mixtures *= np.exp(np.float32(self.gene_noise) * rng.standard_normal(mixtures.shape, np.float32))
 
-        bulk, places = np.empty((len(order), len(genes)), dtype=np.float32), np.argsort(order)
+        bulk, positions = np.empty((len(order), len(genes)), dtype=np.float32), np.argsort(order)
         for rows in problem.bulk.blocks():
-            bulk[places[rows]] = problem.bulk.read(rows, problem.bulk_genes[genes])
+            bulk[positions[rows]] = problem.bulk.read(rows, problem.bulk_genes[genes])
         total = self._total(mixtures)
         for values in (mixtures, bulk):
             values *= total / np.maximum(values.sum(axis=1, keepdims=True), 1e-20)

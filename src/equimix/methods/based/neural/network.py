@@ -13,7 +13,7 @@ import pandas as pd
 
 from ...._utils.atomic import atomic_path
 from ...._utils.matrix import closure
-from ...._utils.messages import InputError, listing, warn
+from ...._utils.messages import InputError, Parameter, listing, warn
 from ...._utils.parallel import thread_map
 from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
@@ -29,7 +29,7 @@ _MOST_MISSING = 0.1
 
 
 def forward(layers: Layers, values: Array, masks: Sequence[Array] | None = None) -> Array:
-    """A perceptron's shares, from each sample's logarithms mapped to 0 to 1. ``masks`` are the dropout."""
+    """A perceptron's proportions, from each sample's logarithms mapped to 0 to 1. ``masks`` are the dropout."""
     xp = values.__array_namespace__()
     low, high = xp.log(1 + values.min(axis=1, keepdims=True)), xp.log(1 + values.max(axis=1, keepdims=True))
     hidden = (xp.log(1 + values) - low) / xp.maximum(high - low, TINY)
@@ -55,7 +55,7 @@ class Network(BasedMethod):
     """A trained Scaden or DISSECT, from :func:`equimix.tl.train` or :func:`equimix.io.read_network`.
 
     As the ``method`` of :func:`equimix.tl.deconvolve`, with the reference that it learned from, it trains nothing and
-    needs no JAX. A sample's shares then do not depend on the other samples.
+    needs no JAX. A sample's proportions then do not depend on the other samples.
 
     Examples
     --------
@@ -91,17 +91,19 @@ class Network(BasedMethod):
                 "that it was trained with."
             )
         if problem.interval is not None:
-            raise InputError("A trained network cannot be refitted to resampled data. Leave out `interval=`.")
-        shares = self.shares(problem)[:, [self.cell_types.index(name) for name in cell_types]]
-        return BasedFit(shares, details={"n_features": len(self.genes)})
+            raise InputError(
+                "A trained network cannot be refitted to resampled data. Leave out ", Parameter("interval", ...), "."
+            )
+        proportions = self.proportions(problem)[:, [self.cell_types.index(name) for name in cell_types]]
+        return BasedFit(proportions, details={"n_features": len(self.genes)})
 
-    def shares(self, problem: BasedProblem) -> Floats:
-        """The members' mean shares of RNA, samples x the network's types."""
-        places = self._locate(problem)
-        is_measured, total = places >= 0, self.levels.sum()
+    def proportions(self, problem: BasedProblem) -> Floats:
+        """The members' mean proportions of RNA, samples x the network's types."""
+        positions = self._locate(problem)
+        is_measured, total = positions >= 0, self.levels.sum()
 
         def predict(rows: slice) -> Floats:
-            measured = problem.bulk.read(rows, problem.bulk_genes[places[is_measured]])
+            measured = problem.bulk.read(rows, problem.bulk_genes[positions[is_measured]])
             values = np.tile(self.levels, (len(measured), 1))
             values[:, is_measured] = closure(measured) * (total - self.levels[~is_measured].sum())
             return np.mean([forward(layers, values) for layers in self.members], axis=0, dtype=np.float64)
@@ -109,14 +111,14 @@ class Network(BasedMethod):
         return np.vstack(list(thread_map(predict, problem.bulk.blocks())))
 
     def _locate(self, problem: BasedProblem) -> Ints:
-        places = gene_labels(problem).get_indexer(pd.Index(self.genes))
-        missing = np.array(self.genes)[places < 0]
-        lack = f"The samples lack {len(missing):,} of the network's {len(places):,} genes ({listing(missing)})."
-        if len(missing) > _MOST_MISSING * len(places):
+        positions = gene_labels(problem).get_indexer(pd.Index(self.genes))
+        missing = np.array(self.genes)[positions < 0]
+        lack = f"The samples lack {len(missing):,} of the network's {len(positions):,} genes ({listing(missing)})."
+        if len(missing) > _MOST_MISSING * len(positions):
             raise InputError(f"{lack} Train a network for these samples.")
         if len(missing):
             warn(f"{lack} Those are taken to be as in the samples that it was trained for.")
-        return places
+        return positions
 
     def write(self, path: str | PathLike[str]) -> None:
         """Save as NumPy's ``.npz``: arrays of numbers, and one JSON text.

@@ -35,9 +35,9 @@ def squared_error(network: Layers, mixtures: Array, labels: Array, masks: Sequen
     return jnp.mean((forward(network, mixtures, masks) - labels) ** 2)
 
 
-def _divergence(labels: Array, shares: Array) -> Array:
-    labels, shares = jnp.maximum(labels, TINY), jnp.maximum(shares, TINY)
-    return jnp.mean(jnp.sum(labels * jnp.log(labels / shares), axis=1))
+def _divergence(labels: Array, proportions: Array) -> Array:
+    labels, proportions = jnp.maximum(labels, TINY), jnp.maximum(proportions, TINY)
+    return jnp.mean(jnp.sum(labels * jnp.log(labels / proportions), axis=1))
 
 
 def supervised_loss(network: Layers, mixtures: Array, labels: Array) -> Array:
@@ -46,16 +46,16 @@ def supervised_loss(network: Layers, mixtures: Array, labels: Array) -> Array:
 
 
 def consistent_loss(network: Layers, mixtures: Array, labels: Array, real: Array, blend: Array, weight: Array) -> Array:
-    """Add the demand that a blend of a mixture and a real sample get the same blend of their shares.
+    """Add the demand that a blend of a mixture and a real sample get the same blend of their proportions.
 
     The real samples are paired with the mixtures in turn, and each passes through the network once.
     """
     partner = np.arange(len(mixtures)) % len(real)
     blends = blend * real[partner] + (1 - blend) * mixtures
-    shares = forward(network, jnp.concatenate([mixtures, blends, real]))
-    of_mixtures, of_blends, of_real = jnp.split(shares, [len(mixtures), 2 * len(mixtures)])
-    mismatch = of_blends - blend * of_real[partner] - (1 - blend) * of_mixtures
-    return _divergence(labels, of_mixtures) + weight * jnp.mean(mismatch**2)
+    proportions = forward(network, jnp.concatenate([mixtures, blends, real]))
+    of_mixtures, of_blends, of_real = jnp.split(proportions, [len(mixtures), 2 * len(mixtures)])
+    inconsistency = of_blends - blend * of_real[partner] - (1 - blend) * of_mixtures
+    return _divergence(labels, of_mixtures) + weight * jnp.mean(inconsistency**2)
 
 
 def batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[Ints]:

@@ -1,7 +1,7 @@
 """The procedure published as CIBERSORT: nu-support-vector regression on a signature of marker genes.
 
 For a standardised sample ``y`` and signature ``S`` it minimises
-``|w|^2 / 2 + nu G epsilon + sum(max(|y - S w - b| - epsilon, 0))``. The shares are the positive part of ``w``.
+``|w|^2 / 2 + nu G epsilon + sum(max(|y - S w - b| - epsilon, 0))``. The proportions are the positive part of ``w``.
 """
 
 from __future__ import annotations
@@ -73,16 +73,18 @@ class NuSVR(BasedMethod):
         design = _standardise(signature, axis=None)
         blocks = progress(problem.bulk.blocks(), "Support-vector regression")
         fits = [_regress(design, problem.bulk.read(rows, problem.bulk_genes[genes])) for rows in blocks]
-        shares, quality = map(np.vstack, zip(*fits, strict=True))
-        if problem.reference.is_signature:  # these are its rows' coefficients, and the caller takes shares of its genes
-            shares *= problem.reference.type_sums.sum(axis=1)
+        proportions, quality = map(np.vstack, zip(*fits, strict=True))
+        if (
+            problem.reference.is_signature
+        ):  # these are its rows' coefficients, and the caller takes proportions of its genes
+            proportions *= problem.reference.type_sums.sum(axis=1)
         names = problem.reference.var.index[problem.reference_genes[genes]]
         details = {
             "signature": pd.DataFrame(signature.T, index=names),
             "regression": pd.DataFrame(quality, index=sample_names(problem), columns=["nu", "rmse", "r"]),
         }
         obs = {"pvalue": self._pvalues(problem, design, quality[:, 2])} if self.permutations else {}
-        return BasedFit(shares, obs=obs, details=details)
+        return BasedFit(proportions, obs=obs, details=details)
 
     def _signature(self, problem: BasedProblem) -> tuple[Floats, Ints]:
         """Types x genes, and those genes' positions among the shared ones."""
@@ -120,7 +122,7 @@ def _align(signature: pd.DataFrame, cell_types: list[str], genes: pd.Index) -> t
         )
     table = signature.loc[cell_types].T.apply(pd.to_numeric, errors="coerce")
     if not (np.isfinite(table) & (table >= 0)).all(axis=None):
-        raise InputError("The signature must hold non-negative numbers on the linear scale, without gaps.")
+        raise InputError("The signature must hold non-negative numbers on the linear scale, without missing values.")
     table = table.groupby(level=0).sum()
     shared = np.flatnonzero(genes.isin(table.index))
     if len(shared) <= len(cell_types):
@@ -138,7 +140,7 @@ def _standardise(values: Floats, axis: int | None) -> Floats:
 
 
 def _regress(design: Floats, bulk: Floats) -> tuple[Floats, Floats]:
-    """Each sample's shares, and the nu, RMSE and correlation of its best fit. No positive coefficient gives zeros."""
+    """Each sample's proportions, and the nu, RMSE and r of its best fit. No positive coefficient gives zeros."""
     from .solver import fit_nusvr
 
     targets = _standardise(bulk, axis=1)
@@ -146,9 +148,9 @@ def _regress(design: Floats, bulk: Floats) -> tuple[Floats, Floats]:
     coefficients = np.vstack(list(thread_map(lambda rows: fit_nusvr(design, targets[rows], _NUS), tasks)))
     coefficients = np.maximum(coefficients, 0) * (np.ptp(bulk, axis=1) > 0)[:, None, None]
     found = coefficients.sum(axis=2) > 0
-    shares = closure(coefficients) * found[:, :, None]
-    errors = np.sqrt(((shares @ design - targets[:, None]) ** 2).mean(axis=2))
+    proportions = closure(coefficients) * found[:, :, None]
+    errors = np.sqrt(((proportions @ design - targets[:, None]) ** 2).mean(axis=2))
     samples, best = np.arange(len(bulk)), np.where(found, errors, np.inf).argmin(axis=1)
-    shares = shares[samples, best]
-    correlations = row_correlation(shares @ design, targets)
-    return shares, np.column_stack([_NUS[best], errors[samples, best], correlations])
+    proportions = proportions[samples, best]
+    correlations = row_correlation(proportions @ design, targets)
+    return proportions, np.column_stack([_NUS[best], errors[samples, best], correlations])

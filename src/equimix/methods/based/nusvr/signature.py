@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse, special
 
 from ...._utils.matrix import closure
-from ...._utils.messages import InputError, listing, warn
+from ...._utils.messages import InputError, Phrase, listing, warn
 from ...._utils.types import Bools, Floats, Ints
 from ....solvers import least_squares
 from ..base import BasedProblem
@@ -38,10 +38,12 @@ def build_signature(problem: BasedProblem, genes_per_type: tuple[int, int]) -> t
     if sizes[-1] <= len(profiles):
         raise InputError(
             f"Only {sizes[-1]} of the {len(genes):,} shared genes tell the {len(profiles)} types apart, too few for a "
-            "signature. Give your own with `em.methods.NuSVR(signature=...)`, or use another method."
+            "signature. ",
+            Phrase("Give your own with `em.methods.NuSVR(signature=...)`, or use", "Use"),
+            " another method.",
         )
     if unmarked := [name for name, marks in zip(reference.cell_types, passed, strict=True) if not marks.any()]:
-        warn(f"The signature has no marker gene for {listing(unmarked)}, so their shares are poorly determined.")
+        warn(f"The signature has no marker gene for {listing(unmarked)}, so their proportions are poorly determined.")
     gram, conditioning = np.zeros((len(profiles),) * 2), []
     for added in np.split(genes, sizes)[:-1]:
         gram += profiles[:, added] @ profiles[:, added].T
@@ -85,10 +87,12 @@ def adjust_signature(problem: BasedProblem, genes: Ints) -> Floats:
     n_samples, n_types = problem.bulk.shape[0], len(problem.reference.cell_types)
     if n_samples < 3:
         raise InputError(f"S-mode estimates a batch effect from at least 3 samples, and the bulk has {n_samples}.")
-    typical = closure(problem.reference.type_sums.sum(axis=1))  # the cells get equal totals, so these are shares of RNA
+    typical = closure(
+        problem.reference.type_sums.sum(axis=1)
+    )  # the cells get equal totals, so these are proportions of RNA
     drawn = problem.rng.normal(typical, 2 * typical, (_MIXTURES_PER_TYPE * n_types, n_types))
     cells = cells_at_equal_totals(cells, 1e6 / _CELLS_PER_MIXTURE)[:, problem.reference_genes[genes]]
-    mixtures, shares = add_mixtures(cells, codes, closure(np.maximum(drawn, 0)), _CELLS_PER_MIXTURE, problem.rng)
+    mixtures, proportions = add_mixtures(cells, codes, closure(np.maximum(drawn, 0)), _CELLS_PER_MIXTURE, problem.rng)
 
     sums = np.zeros((2, len(genes)))
     for rows in problem.bulk.blocks():
@@ -96,7 +100,7 @@ def adjust_signature(problem: BasedProblem, genes: Ints) -> Floats:
         sums += logs.sum(axis=0), (logs**2).sum(axis=0)
     mean, square = sums / n_samples
     moved = combat(np.log2(1 + mixtures.astype(np.float64)), mean, square - mean**2)
-    return least_squares(shares, np.maximum(2**moved - 1, 0).T).T
+    return least_squares(proportions, np.maximum(2**moved - 1, 0).T).T
 
 
 def combat(batch: Floats, mean: Floats, variance: Floats) -> Floats:

@@ -22,19 +22,19 @@ def fit_nusvr(design: Floats, targets: Floats, nus: Floats) -> Floats:
     upper = np.vstack([design, ones, ones])
     constraints = np.ascontiguousarray(np.hstack([upper, np.vstack([-upper[:-1], ones])]))
     solutions = np.zeros((len(targets), len(nus), len(upper)))
-    settled = True
+    converged = True
     for target, row in zip(targets, solutions, strict=True):
         bounds = np.concatenate([target, -target])
         for nu, solution in zip(nus, row, strict=True):
-            settled &= _minimise(constraints, bounds, float(nu), solution, np.empty((10, len(bounds))))
-    if not settled:
-        warn(f"The support-vector regression had not settled after {_MAX_STEPS} steps.")
+            converged &= _minimise(constraints, bounds, float(nu), solution, np.empty((10, len(bounds))))
+    if not converged:
+        warn(f"The support-vector regression had not converged after {_MAX_STEPS} steps.")
     return solutions[:, :, :-2]
 
 
 @kernel(fastmath=True)
 def _minimise(constraints: Floats, bounds: Floats, nu: float, z: Floats, work: Floats) -> bool:
-    """Solve for ``z``, which starts at zero, under ``z @ constraints + excess - slack = bounds``. True if settled."""
+    """Solve for ``z``, which starts at zero, under ``z @ constraints + excess - slack = bounds``. True if converged."""
     size, count = constraints.shape
     # Each constraint's multiplier lies between 0 and 1; `spare` is 1 less it, kept apart for precision.
     dual, spare, slack, excess, weight = work[0], work[1], work[2], work[3], work[4]

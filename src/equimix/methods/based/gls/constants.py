@@ -1,0 +1,132 @@
+"""Every constant of ``gls``. Expression is in units of the mean shared gene."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The constants, by the stage that uses them."""
+
+    # --- The signature ---
+    #: The number of marker genes, and the least number for each type.
+    n_markers: int = 2000
+    markers_per_type: int = 50
+    #: Added to a gene's level in the denominator of its marker score, since fold changes below it are noise.
+    marker_pseudocount: float = 0.003
+    #: A donor with n cells of a type has the weight n / (n + this) in the type's profile.
+    donor_weight_cells: float = 50
+    #: The most cells of a type from which its covariance is estimated.
+    cells_per_type: int = 300
+    #: The number of principal axes of each type between cells and between donors. Above ``many_types`` types, these
+    #: fall in proportion.
+    cell_axes: int = 6
+    donor_axes: int = 3
+    many_types: int = 8
+    #: A mean of cells varies along a between-cell axis by this fraction of what one cell does.
+    cell_axis_scale: float = 0.5
+    #: Before the axes are found, each gene is divided by the root of its variance plus this times its squared level
+    #: in all types: an axis matters as far as it shows in a mixture.
+    axis_level_weight: float = 10
+    #: Zeros stand for unmeasured genes if more than ``padded_fraction`` of the genes that all types express most
+    #: (those above this quantile of the least level) are zero in every sample.
+    housekeeping_quantile: float = 0.9
+    padded_fraction: float = 0.05
+
+    # --- Empirical Bayes shrinkage of the profiles ---
+    #: The grid of log2 fold changes on which the prior is estimated: start, stop, step.
+    fold_grid: tuple[float, float, float] = (-7, 10.5, 0.5)
+    #: The prior is estimated by so many EM steps on so many genes, separately in strata of expression.
+    prior_steps: int = 20
+    prior_genes: int = 3000
+    prior_strata: int = 3
+    #: Added to each gene's level when a profile is regressed on the other types', and to each coefficient after it.
+    similarity_pseudocount: float = 0.1
+    least_similarity: float = 0.02
+    #: Shrinkage halves at this many counts. The grid is too coarse for genes with more, and they need none.
+    many_counts: float = 50
+
+    # --- The errors ---
+    #: Added to sample and mixture before their ratio is taken, on top of the value of one read.
+    pseudocount: float = 0.01
+    #: Student's degrees of freedom of a gene's error between platforms, and between the samples of a cohort.
+    platform_df: float = 5
+    sample_df: float = 30
+    #: The median marker's squared relative error between samples. It falls with a gene's level, as counting noise does.
+    sample_variance: float = 0.02
+    #: Up to this platform variance, few counts are the reference's main error and its shrunken profiles are used in
+    #: full. Above it, what shrinkage added fades with the square of the ratio.
+    small_platform_variance: float = 0.2
+    #: The number of principal axes of the cohort's residuals, along which its mean may err too.
+    cohort_axes: int = 3
+    #: In standard deviations: how far the cohort's mean moves along those axes, and a sample along the types' own.
+    cohort_axis_scale: float = 0.5
+    sample_axis_scale: float = 0.5
+    #: The pseudocount of the Dirichlet prior on the cohort's mean. Above ``few_types`` types it falls with the square
+    #: of their number, since a long list names types that are absent.
+    dirichlet_count: float = 6
+    few_types: int = 6
+    #: The prior is on each proportion plus this, so that a proportion can still be zero.
+    dirichlet_offset: float = 0.01
+    #: The most samples from which the platform effect is estimated.
+    pilot_samples: int = 256
+    #: Added to a type's mean weight, as a fraction of all, when starting values are moved to the cohort's mean.
+    start_offset: float = 1e-3
+
+    # --- Unknown content ---
+    #: The fit allows for an unknown proportion between these. So much of it may be a platform effect.
+    least_unknown: float = 0.3
+    most_unknown: float = 0.9
+    #: Samples are weighted by 1 / (1 + (odds / scale)^2) when the platform effect is estimated, where odds is
+    #: unknown over known RNA. Contaminated samples would otherwise bias it.
+    contamination_scale: float = 0.15
+    #: The squared relative error of a gene that comes wholly from unknown content.
+    unknown_variance: float = 10
+    #: Unknown content holds at least this many pseudocounts of every marker.
+    unknown_pseudocounts: float = 3
+    #: Unknown content only adds, so a positive squared residual counts 1 + this * odds times in Student's weight.
+    residual_skew: float = 5
+
+    # --- The solver ---
+    #: A sample has converged once no proportion moves by more than this. One that still moves by ``unconverged``
+    #: after ``max_steps`` draws a warning.
+    tolerance: float = 0.003
+    max_steps: int = 30
+    unconverged: float = 0.02
+    least_dispersion: float = 1e-5
+    #: Lifts the curvature above float32's rounding, so that types with one profile do not make it singular.
+    ridge: float = 2e-6
+
+    # --- Intervals ---
+    #: Genes err together in more ways than the axes describe, so the variances that the curvature of the cohort's and
+    #: of a sample's fit give are multiplied by these.
+    cohort_inflation: float = 4
+    sample_inflation: float = 3
+    #: The fraction of the platform variance that all markers of a type proportion, and that never averages out.
+    marker_correlation: float = 0.3
+    #: A table hides how its profiles were scaled. That adds this times the platform's standard deviation to the
+    #: variance of each type's log scale.
+    table_scale_error: float = 0.5
+    #: A type errs as if its weight were larger by this fraction of the mean type's, so that an absent one can err too.
+    spillover: float = 0.2
+
+    # --- Methylation ---
+    #: Student's degrees of freedom of a probe's error, and the number of reweighting steps.
+    probe_df: float = 20
+    probe_steps: int = 8
+    #: The prior's variance of a probe's error, the number of probes that it is worth, and the least variance.
+    probe_variance: float = 0.05**2
+    probe_prior_df: float = 3
+    least_probe_variance: float = 1e-4
+    #: Added to beta * (1 - beta) in the variance of one read, which the first step takes to be ``read_variance``.
+    least_read_variance: float = 0.01
+    read_variance: float = 1 / 8
+    #: With counted reads, the robust scale of the errors is at least this fraction of their expected variance.
+    least_counted_scale: float = 0.5
+    #: The prior precision of a proportion, which cannot be off by more than 1 however few probes there are.
+    proportion_precision: float = 8
+    #: Residuals that all samples share show that the profiles are off. They add to the variance of a proportion p:
+    #: (this * their root mean square)^2 * (4 p (1 - p) + spillover).
+    shared_error: float = 0.7
+
+
+CONSTANTS = Constants()
