@@ -99,7 +99,7 @@ def test_units(bulk, profiles):
     cells = bulk.obsm["truth"] / pd.Series(SIZES)
     np.testing.assert_allclose(bulk.obsm["deconv"], cells.div(cells.sum(axis=1), axis=0), atol=1e-6)
     assert bulk.uns["deconv"]["unit"] == "cells"
-    with pytest.warns(em.EquimixWarning, match="share of RNA"):
+    with pytest.warns(em.EquimixWarning, match="proportion of RNA"):
         em.tl.deconvolve(bulk, profiles, method="nnls")
     np.testing.assert_allclose(bulk.obsm["deconv"], bulk.obsm["truth"], atol=1e-6)
     assert bulk.uns["deconv"]["unit"] == "rna"

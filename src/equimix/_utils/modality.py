@@ -33,6 +33,8 @@ class Assay(ABC):
     #: Whether columns are genes, so that marker lists and other knowledge of genes apply.
     has_genes: ClassVar[bool]
     maximum: ClassVar[float]
+    #: How much two platforms usually differ, as a standard deviation on the link's scale.
+    platform_sd: ClassVar[float]
     #: The constraints of a least-squares fit of profiles, and of one of proportions.
     profile_constraint: ClassVar[Literal["nonnegative", "box"]]
     proportion_constraint: ClassVar[Literal["nonnegative", "simplex"]]
@@ -83,7 +85,7 @@ class Expression(Assay):
     has_library_size = has_cell_size = has_genes = True
     is_bounded = allows_missing = False
     maximum, profile_constraint, proportion_constraint = np.inf, "nonnegative", "nonnegative"
-    sex_chromosomes = ("y",)
+    platform_sd, sex_chromosomes = 0.7, ("y",)
 
     def totals(self, values: Floats, axis: int = -1) -> Floats:
         return np.asarray(values.sum(axis=axis))
@@ -117,7 +119,7 @@ class Methylation(Assay):
     has_library_size = has_cell_size = has_genes = False
     is_bounded = allows_missing = True
     maximum, profile_constraint, proportion_constraint = 1.0, "box", "simplex"
-    sex_chromosomes = ("x", "y")
+    platform_sd, sex_chromosomes = 0.05, ("x", "y")
 
     def totals(self, values: Floats, axis: int = -1) -> Floats:
         return np.ones(np.delete(values.shape, axis))

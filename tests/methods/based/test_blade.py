@@ -58,7 +58,7 @@ def test_blade_climbs_past_the_originals_end_point(golden):
     nu = np.load(golden.folder / "blade_nu.npz")["nu"].transpose(2, 0, 1).astype(float)
     theirs = blade_model.Posterior(nu, golden["blade_omega"].to_numpy().T, golden["blade_beta"].to_numpy().T)
     # The original reports this term in two parts.
-    assert model.share_term(theirs.beta)[0] == pytest.approx(134.0497688 - 257.2726720)
+    assert model.proportion_term(theirs.beta)[0] == pytest.approx(134.0497688 - 257.2726720)
     assert model.maximise(model.start(), 1e-2)[0] > model.bound(theirs)[0]
 
 
