@@ -13,7 +13,6 @@ from equimix._utils.matrix import closure
 from equimix.inference import abundance
 from tests.tables import as_bulk, table
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 PROFILES = table(4, n_genes=1500)
 TESTS = pytest.mark.parametrize("test", [em.tl.differential_abundance, em.tl.differential_expression])
 # Markers of type1, genes of all types, and genes that the reference lacks.
@@ -134,6 +133,7 @@ def test_three_groups_and_numbers():
     ].median() == pytest.approx(0.06, abs=0.015)
 
 
+@pytest.mark.filterwarnings("ignore:The samples vary in more than their composition")
 def test_after_a_fit_without_a_reference():
     bulk = study(60, shift=1.8, change=1)
     em.tl.iecp(
@@ -197,7 +197,7 @@ def test_designs_that_cannot_be_estimated_are_refused(test, options, message):
 @pytest.mark.parametrize("by_scanpy", [True, False])
 def test_values_that_were_logged_after_the_fit_are_refused(scale, by_scanpy):
     bulk = study(10)
-    em.tl.deconvolve(bulk, PROFILES, scale=scale)
+    em.tl.deconvolve(bulk, PROFILES, scale=scale, unit="rna")
     if by_scanpy:
         sc.pp.normalize_total(bulk)
         sc.pp.log1p(bulk)
@@ -222,12 +222,13 @@ def test_any_shares_give_ordered_bounds_and_opposite_effects_when_the_control_is
     np.testing.assert_allclose(one["log2_fold_change"], -other["log2_fold_change"], atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The reference explains . of 77 samples poorly")
 def test_beta_cells_fall_with_hba1c(shared):
     bulk, pure = (
         sc.read_h5ad(shared / "data" / f"{name}.h5ad") for name in ("bulk_fadista_islets", "pure_baron_pancreas")
     )
     profiles = pure.to_df().set_axis(pure.obs["cell_type"].astype(str))
-    em.tl.deconvolve(bulk, profiles.loc[["alpha", "beta", "delta", "gamma", "acinar", "ductal"]])
+    em.tl.deconvolve(bulk, profiles.loc[["alpha", "beta", "delta", "gamma", "acinar", "ductal"]], unit="rna")
     found = em.tl.differential_abundance(bulk[bulk.obs["hba1c"].notna()], "hba1c", covariates=["age", "gender"])
     beta = found.set_index("cell_type").loc["beta"]
     assert beta["upper"] < 0

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._utils.matrix import indicator
-from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.messages import InputError, Parameter, listing, require_choice, warn
 from ..inference.design import Adjustment, Design, basis_of
 from .cells import as_label, one_spelling
 
@@ -28,10 +28,11 @@ def read_variable(adata: AnnData, name: str) -> pd.Series:
     require_choice(name, adata.obs.columns, "`obs` column")
     column = pd.Series(adata.obs[name])
     is_number = column.dtype.kind in "fiu"
-    gaps = ~np.isfinite(column.to_numpy(np.float64, na_value=np.nan)) if is_number else column.isna().to_numpy()
-    if gaps.any():
+    missing = ~np.isfinite(column.to_numpy(np.float64, na_value=np.nan)) if is_number else column.isna().to_numpy()
+    if missing.any():
         raise InputError(
-            f"The column {name!r} has no value for {listing(column.index[gaps])}. Fill those in, or remove the samples."
+            f"The column {name!r} has no value for {listing(column.index[missing])}. Fill those in, or remove the "
+            "samples."
         )
     if is_number:
         return column.astype(np.float64)
@@ -137,7 +138,9 @@ def _units(contrasts: np.ndarray, subjects: pd.Series | None) -> Adjustment:
         if blocks.any() and not is_paired.all():
             warn(
                 f"Samples are compared within each {subjects.name!r}, so {listing(pd.unique(subjects)[~is_paired])}, "
-                "with nothing to compare, add no evidence. Leave `subject` out to compare all samples as independent."
+                "with nothing to compare, add no evidence. Leave ",
+                Parameter("subject"),
+                " out to compare all samples as independent.",
             )
     average, members = indicator(units, units.max() + 1), indicator(blocks, blocks.max() + 1)
     return Adjustment(

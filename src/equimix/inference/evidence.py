@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
+from .._stats.moderation import fit_prior, moderate
 from .._utils.matrix import row_blocks
 from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints
@@ -71,22 +72,11 @@ def gather(responses: Responses, adjustment: Adjustment, contrast: Floats) -> Ev
     blocks = row_blocks(n_genes, n_samples * n_places)
     results = zip(*thread_map(regress, blocks, "Testing genes"), strict=True)
     effects, variances, freedom, types, parts, gram, products = map(np.concatenate, results)
-    variances, freedom = _moderated(variances, freedom, levels)
+    prior, prior_freedom = fit_prior(variances, freedom, levels)
+    variances, freedom = moderate(variances, freedom, prior, prior_freedom) + 1e-12, freedom + prior_freedom
     pvalues = np.maximum(2 * stats.t.sf(np.abs(effects) * np.sqrt(squares / variances), freedom), 1e-300)
     # A change in one type is itself part of what the regression left, and a small sample's variance is in doubt.
     explained = (products**2 / (np.einsum("gkk->gk", gram) + 1e-12)).max(axis=1)
     variances = np.maximum(variances - explained / freedom, variances / 4) / np.maximum(1 - 4 / freedom, 0.25)
     gram /= variances[:, None, None]
     return Evidence(effects, np.sqrt(variances / squares), pvalues, types, parts, gram, products / variances[:, None])
-
-
-def _moderated(variances: Floats, freedom: Floats, levels: Floats) -> tuple[Floats, Floats]:
-    """Shrink the variances towards those of equally bright genes, as far as they are alike (Smyth, 2004)."""
-    logs = np.log(variances + 1e-12) - special.digamma(freedom / 2) + np.log(freedom / 2)
-    ranks = stats.rankdata(levels) / len(levels)
-    trend = np.polynomial.Legendre.fit(ranks, logs, min(4, (len(np.unique(ranks)) - 1) // 50), domain=(0, 1))(ranks)
-    surplus = np.var(logs - trend) - special.polygamma(1, freedom.mean() / 2)
-    grid = np.geomspace(20, 0.2, 50)
-    weight = np.interp(surplus, special.polygamma(1, grid / 2), grid)
-    usual = np.exp(trend + special.digamma(weight / 2) - np.log(weight / 2))
-    return (freedom * variances + weight * usual) / (freedom + weight) + 1e-12, freedom + weight

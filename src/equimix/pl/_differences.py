@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from .. import tl
 from .._adata.store import Result, read_result
-from .._utils.messages import InputError, listing, require_choice
+from .._utils.messages import InputError, Parameter, listing, require_choice
 from ._style import (
     ALERT,
     FAINT,
@@ -49,7 +49,7 @@ def differential_abundance(
     key: str | None = None,
     relative_to: str | None = None,
 ) -> Figure:
-    """Draw each type's shares by group, beside its fold change with a 95% interval.
+    """Draw each type's proportions by group, beside its fold change with a 95% interval.
 
     Parameters
     ----------
@@ -89,7 +89,7 @@ def differential_abundance(
     axes = [panel(ax, 0, 0) for ax in grid[0]]
     label_y(axes[0], names)
     if result is not None and by is not None and not isinstance(source, pd.DataFrame):
-        groups = _shares_by_group(axes[0], source, result, by)
+        groups = _proportions_by_group(axes[0], source, result, by)
         legend(axes[-1], groups, by)
         figure.set_figwidth(size[0] + legend_width(list(groups)))
     for ax, contrast in zip(axes[-len(contrasts) :], contrasts, strict=True):
@@ -108,7 +108,7 @@ def draw_changes(ax: Axes, rows: pd.DataFrame, names: list[str]) -> None:
     ax.scatter(rows["log2_fold_change"], places, c=fills, edgecolors=INK, zorder=3)
 
 
-def _shares_by_group(ax: Axes, adata: AnnData, result: Result, by: str) -> dict[str, str]:
+def _proportions_by_group(ax: Axes, adata: AnnData, result: Result, by: str) -> dict[str, str]:
     column = pd.Series(adata.obs[by])
     if column.dtype.kind in "fiu" and column.nunique() > 2:
         middle = np.sort(column[column < column.max()])[min(len(column) // 2, (column < column.max()).sum()) - 1]
@@ -117,11 +117,13 @@ def _shares_by_group(ax: Axes, adata: AnnData, result: Result, by: str) -> dict[
         codes, colors = groups_of(adata, by)
     step, rng = 0.8 / len(colors), np.random.default_rng(0)
     for code, color in enumerate(colors.values()):
-        shares = result.proportions[codes == code]
-        rows = np.arange(shares.shape[1]) - 0.4 + (code + 0.5) * step
-        jittered = rows + rng.uniform(-0.3, 0.3, shares.shape) * step
-        ax.plot(shares.ravel(), jittered.ravel(), color=color, **dots(4 * result.proportions.size))
-        ax.vlines(np.median(shares, axis=0), rows - step / 2, rows + step / 2, color="black", linewidth=1.2, zorder=3)
+        proportions = result.proportions[codes == code]
+        rows = np.arange(proportions.shape[1]) - 0.4 + (code + 0.5) * step
+        jittered = rows + rng.uniform(-0.3, 0.3, proportions.shape) * step
+        ax.plot(proportions.ravel(), jittered.ravel(), color=color, **dots(4 * result.proportions.size))
+        ax.vlines(
+            np.median(proportions, axis=0), rows - step / 2, rows + step / 2, color="black", linewidth=1.2, zorder=3
+        )
     ax.set_xlabel(share_label(result))
     return colors
 
@@ -153,11 +155,13 @@ def differential_expression(table: pd.DataFrame, *, contrast: str | None = None,
     effect = "beta_difference" if "beta_difference" in getattr(table, "columns", ()) else "log2_fold_change"
     contrasts = _checked(table, ["gene", "verdict", "gene_pvalue", effect], "expression")["contrast"].unique().tolist()
     if contrast is None and len(contrasts) > 1:
-        raise InputError(f"There are several contrasts ({listing(contrasts)}); choose one with `contrast=`.")
+        raise InputError(
+            f"There are several contrasts ({listing(contrasts)}); choose one with ", Parameter("contrast", ...), "."
+        )
     require_choice(contrast := contrast or contrasts[0], contrasts, "contrast")
     by_type = table[table["contrast"] == contrast].groupby("cell_type", observed=True)
     figure, axes = panels(by_type.ngroups, 3.1, 2.8, per_row=4)
-    reach = 1.1 * np.nanmax(table[effect].abs().to_numpy(), initial=0.1)
+    limit = 1.1 * np.nanmax(table[effect].abs().to_numpy(), initial=0.1)
     for ax, (name, rows) in zip(axes, by_type, strict=True):
         heights = np.minimum(-np.log10(rows["qvalue"] + 1e-300), _CEILING)
         is_called, is_unplaced = rows["verdict"] == "changed", rows["verdict"] == "changed, type unknown"
@@ -167,7 +171,7 @@ def differential_expression(table: pd.DataFrame, *, contrast: str | None = None,
             ax, rows.assign(x=rows[effect], y=heights)[is_called].nsmallest(n_labels, ["qvalue", "gene_pvalue"])
         )
         ax.set_title(f"{literal(name, 24)} ({is_called.sum():,})", fontsize="medium")
-        ax.set(xlim=(-reach, reach), ylim=(-0.2, _CEILING + 1 + 0.8 * n_labels), yticks=range(0, _CEILING + 1, 2))
+        ax.set(xlim=(-limit, limit), ylim=(-0.2, _CEILING + 1 + 0.8 * n_labels), yticks=range(0, _CEILING + 1, 2))
     kinds = {"changed here": ALERT, "changed, type unknown": _UNPLACED, "other": FAINT}
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in kinds.values()]
     figure.legend(handles, list(kinds), loc="outside upper center", ncols=3, frameon=False, fontsize="small")

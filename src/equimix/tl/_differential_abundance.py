@@ -1,4 +1,4 @@
-"""Which cell types' shares differ between groups of samples."""
+"""Which cell types' proportions differ between groups of samples."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._adata.design import read_design
 from .._adata.store import read_result
-from .._utils.messages import InputError, require_choice
+from .._utils.messages import InputError, Parameter, require_choice
 from ..inference.abundance import compare_shares
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ def differential_abundance(
     key: str | None = None,
     relative_to: str | None = None,
 ) -> pd.DataFrame:
-    """Test whether each cell type's share differs between groups, or goes with a number.
+    """Test whether each cell type's proportion differs between groups, or goes with a number.
 
-    Shares sum to 1, so a rise in one type lowers all others. ``relative_to`` tells the two apart.
+    Proportions sum to 1, so a rise in one type lowers all others. ``relative_to`` tells the two apart.
 
     Parameters
     ----------
@@ -76,13 +76,15 @@ def differential_abundance(
     design = read_design(adata, by, control, covariates, subject)
     shares, names = result.proportions, np.array(result.cell_types)
     if not (shares >= 0).all():
-        raise InputError("The proportions have gaps or negative values. Remove those samples, or deconvolve again.")
+        raise InputError("The proportions have missing or negative values. Remove those samples, or deconvolve again.")
     tested, is_tested = shares, names != relative_to
     if relative_to is not None:
         require_choice(relative_to, result.cell_types, "cell type")
         anchor = shares[:, ~is_tested]
         if not (anchor > _LEAST_ANCHOR * anchor.mean()).all():
-            raise InputError(f"Some samples hardly hold {relative_to!r}. Choose a common type for `relative_to`.")
+            raise InputError(
+                f"Some samples hardly hold {relative_to!r}. Choose a common type for ", Parameter("relative_to"), "."
+            )
         tested = shares[:, is_tested] / anchor
     about = {"cell_type": names[is_tested], "contrast": "", "mean_share": shares.mean(axis=0)[is_tested]}
     tables = [

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # A change in a type with a smaller part of a gene could only be claimed from the prior.
 _LEAST_PART = 0.02
-_LEAST_GENES, _MOST_GAPS = 20, 0.2
+_LEAST_GENES, _MOST_MISSING = 20, 0.2
 _SIGNIFICANT = 0.05
 # The posterior trusts its prior. So some gene must pass a test that needs none, and each must come within this factor.
 _LEEWAY = 4
@@ -43,7 +43,7 @@ def differential_expression(
     subject: str | None = None,
     key: str | None = None,
 ) -> pd.DataFrame:
-    """Test which genes, or methylation probes, change within each cell type, beyond any change in the shares.
+    """Test which genes, or methylation probes, change within each cell type, beyond any change in the proportions.
 
     A type is tested for the genes of which it gives at least 2%, if it is among the eight that give most. Genes need
     values in half of the samples, and probes in four fifths.
@@ -73,7 +73,7 @@ def differential_expression(
     ``log2_fold_change``, ``lower``, ``upper``
         The change, if there is one in this type, and its 95% interval. Methylation has a ``beta_difference`` instead.
     ``probability``, ``qvalue``
-        The chance of a change in this type, and a false discovery rate over the contrast's whole table.
+        The posterior probability of a change in this type, and a false discovery rate over the contrast's whole table.
     ``gene_pvalue``, ``gene_qvalue``
         The evidence that the gene changed in any type.
     ``verdict``
@@ -118,7 +118,7 @@ def _read(adata: AnnData, result: Result) -> tuple[Responses, Ints, Bools]:
 
     list(thread_map(read, fitted.samples.blocks(), "Reading"))
     if fitted.assay.is_bounded:
-        enough = np.isnan(values).mean(axis=0) <= _MOST_GAPS
+        enough = np.isnan(values).mean(axis=0) <= _MOST_MISSING
     else:
         enough = 2 * np.count_nonzero(values, axis=0) >= len(values)
     genes = np.flatnonzero(enough & (np.fmax.reduce(values) > np.fmin.reduce(values)))
@@ -148,10 +148,14 @@ def _table(
     def placed(values: Floats) -> Floats:
         return np.where(is_known[genes], values[genes, slots], np.nan).astype(np.float32)
 
-    chance, mean, reach = placed(places.chance), per_unit * placed(places.mean), 1.96 * per_unit * placed(places.spread)
-    order = np.argsort(doubts := 1 - np.minimum(places.chance[genes, slots], 1) * is_known[genes], kind="stable")
+    probability, mean, half_width = (
+        placed(places.chance),
+        per_unit * placed(places.mean),
+        1.96 * per_unit * placed(places.spread),
+    )
+    order = np.argsort(local_fdr := 1 - np.minimum(places.chance[genes, slots], 1) * is_known[genes], kind="stable")
     qvalues = np.empty(len(order))
-    qvalues[order] = doubts[order].cumsum() / np.arange(1, len(order) + 1)
+    qvalues[order] = local_fdr[order].cumsum() / np.arange(1, len(order) + 1)
     qvalues = np.where(
         is_known[genes], np.maximum(qvalues, np.maximum(gene_qvalues[genes] / _LEEWAY, gene_qvalues.min())), 1
     )
@@ -162,9 +166,9 @@ def _table(
         "gene": genes,
         "part": placed(evidence.parts),
         "beta_difference" if is_methylation else "log2_fold_change": mean,
-        "lower": mean - reach,
-        "upper": mean + reach,
-        "probability": chance,
+        "lower": mean - half_width,
+        "upper": mean + half_width,
+        "probability": probability,
         "qvalue": qvalues,
         "gene_pvalue": evidence.pvalue[genes],
         "gene_qvalue": gene_qvalues[genes],

@@ -10,7 +10,7 @@ from scipy.stats import variation
 from .._adata.check import check_bulk, looks_log_scaled, probe
 from .._adata.store import Result
 from .._utils.matrix import closure
-from .._utils.messages import InputError
+from .._utils.messages import InputError, Parameter
 from .._utils.reads import are_counts
 from .._utils.types import Floats
 from ..inference.expression import Mixtures
@@ -43,7 +43,9 @@ class Fitted:
         if scale != "linear" or variation(found) < variation(expected) / 3:
             raise InputError(
                 f"{'`X`' if layer is None else f'The layer {layer!r}'} looks log-scaled, unlike the values that the "
-                "result was fitted to. Put those back, or keep them in a layer and fit again with `layer=`."
+                "result was fitted to. Put those back, or keep them in a layer and fit again with ",
+                Parameter("layer", ...),
+                ".",
             )
 
     def read(self, rows: slice) -> Mixtures:
