@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._stats.ica import skewness_ica
+from .._stats.rank import marchenko_pastur_edge
 from .._utils.types import Floats
 from .design import Adjustment, basis_of
 from .responses import Responses
@@ -59,7 +61,7 @@ def _hidden_factors(adjustment: Adjustment, values: Floats, contrast: Floats, sh
     variances, axes = np.linalg.eigh(residuals @ residuals.T if wide else residuals.T @ residuals)
     variances, axes = variances[::-1], axes[:, ::-1]
     noise = np.median(variances[: max(1, min(int(freedom), len(variances)))])
-    ceiling = 1.1 * noise * (1 + np.sqrt(min(residuals.shape) / max(residuals.shape))) ** 2
+    ceiling = marchenko_pastur_edge(noise, min(residuals.shape) / max(residuals.shape))
     count = min(int(np.sum(variances > ceiling)), int(freedom) // 3, _MOST_FACTORS)
     if count == 0:
         return residuals[:, :0], np.zeros(0)
@@ -78,10 +80,8 @@ def _missing_type(readers: Floats, values: Floats) -> Floats | None:
     """The mix of factors of most skewed loadings, scaled so that the genes that follow it most are all its own."""
     loadings = values.T @ readers
     white, strengths, turn = np.linalg.svd(loadings - loadings.mean(axis=0), full_matrices=False)
-    white, mixes = white * np.sqrt(len(white)), np.eye(len(turn))
-    for _ in range(10):
-        mixes = white.T @ np.clip(white @ mixes, -6, 6) ** 2
-        mixes /= np.linalg.norm(mixes, axis=0) + 1e-300
+    white *= np.sqrt(len(white))
+    mixes = skewness_ica(white, n_free=10, limit=6)
     skews = np.mean(np.clip(white @ mixes, -6, 6) ** 3, axis=0)
     if skews.max() < _MISSING:
         return None
