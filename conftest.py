@@ -20,7 +20,7 @@ threadpool_limits(1)  # test processes already fill the cores
 @pytest.fixture(scope="session")
 def shared():
     """The evaluation data: the original programs' outputs, and cases with known proportions."""
-    folder = Path(os.environ.get("EQUIMIX_DATA", Path(__file__).parent.parent / "shared"))
+    folder = Path(os.environ.get("EQUIMIX_EVALUATION", Path(__file__).parent.parent / "shared"))
     if not (folder / "golden").is_dir():
         pytest.skip("the evaluation data are absent")
     return folder

@@ -18,7 +18,7 @@ import pandas as pd
 
 import equimix as em
 
-SHARED = Path(os.environ.get("EQUIMIX_DATA", Path(__file__).resolve().parents[2] / "shared"))
+SHARED = Path(os.environ.get("EQUIMIX_EVALUATION", Path(__file__).resolve().parents[2] / "shared"))
 sys.path.append(str(SHARED))  # for its scorers
 COLUMNS = {"cell_type": "cell_type", "donor": "donor", "condition": "condition"}
 

@@ -10,4 +10,4 @@ from ._utils.messages import EquimixWarning as EquimixWarning
 from ._utils.messages import InputError as InputError
 from ._utils.parallel import limit_threads as limit_threads
 from ._utils.version import __version__ as __version__
-from .reference import Reference as Reference
+from .pp._reference import Reference as Reference

@@ -1,4 +1,4 @@
-"""From a stored result to names, markers, merged shares, expression and a report."""
+"""From a stored result to names, markers, merged proportions, expression and a report."""
 
 import sys
 from html.parser import HTMLParser
@@ -14,7 +14,6 @@ import equimix as em
 from equimix.cli import main
 from tests.cli.test_commands import run
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 TAG = "<script>x</script>"
 
 
@@ -46,7 +45,7 @@ def test_from_counts_to_named_components():
     assert "one of --markers" in run("name result.h5ad", status=2).output
 
 
-def test_merged_shares_and_expression_equal_the_functions():
+def test_merged_proportions_and_expression_equal_the_functions():
     run("deconvolve bulk.h5ad -r ref.h5ad --interval 0.9 -o result.h5ad")
     run("proportions result.h5ad --merge B=L --merge T=L -o merged.csv")
     result, table = ad.read_h5ad("result.h5ad"), pd.read_csv("merged.csv")
@@ -59,7 +58,7 @@ def test_merged_shares_and_expression_equal_the_functions():
 
 
 def test_quality_and_report_say_why_and_keep_names_as_text():
-    run("deconvolve odd.h5ad -r ref.h5ad --interval 0.9 -o shares.csv --quality quality.csv --report report.html")
+    run("deconvolve odd.h5ad -r ref.h5ad --interval 0.9 -o result.csv --quality quality.csv --report report.html")
     quality = pd.read_csv("quality.csv", index_col=0)
     assert quality.index[quality["flagged"]].tolist() == [TAG]
     assert "the fit is poor" in quality.loc[TAG, "reason"]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import equimix as em
-from equimix.pp._reference import _share_evenly
+from equimix.pp._cells import _share_evenly
 from equimix.reference import tally
 from tests.reference.support import COLUMNS, assert_same
 

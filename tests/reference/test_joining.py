@@ -13,8 +13,6 @@ import equimix as em
 from equimix.cli import main
 from tests.tables import read_case, rmse
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
-
 
 @pytest.fixture(scope="module")
 def world():
@@ -65,7 +63,8 @@ def test_concat_matches_genes_and_labels_and_survives_saving(world, tmp_path):
     other.var["symbol"], other.var_names = other.var_names, [f"ENSG{number:011}" for number in range(other.n_vars)]
     other.obs["cell_type"] = other.obs["cell_type"].cat.rename_categories({"type_3": "third", "type_4": "Type 4"})
     parts = {"first": by_study(cells)["first"], "second": em.pp.reference(other, donor="donor")}
-    joined = em.Reference.concat(parts, labels={"second": {"third": "TYPE_3"}, "Type 4": "type_4"})
+    with pytest.warns(em.EquimixWarning, match="TYPE_3 = type_3"):
+        joined = em.Reference.concat(parts, labels={"second": {"third": "TYPE_3"}, "Type 4": "type_4"})
     assert joined.cell_types == [f"type_{number}" for number in range(1, 6)]
     assert (len(joined.var), len(joined.donors)) == (750, 10)
     assert error(bulk, joined) < 0.03
@@ -73,8 +72,9 @@ def test_concat_matches_genes_and_labels_and_survives_saving(world, tmp_path):
     assert error(bulk, em.io.read_reference(tmp_path / "joined.h5ad")) == error(bulk, joined)
 
 
+@pytest.mark.filterwarnings("ignore:The reference has 'type_5' from one donor only")
 @pytest.mark.parametrize("method", ["gls", "nnls", "music"])
-def test_a_type_from_sorted_bulk_gets_a_guessed_size_and_wider_bounds(world, method):
+def test_a_type_from_sorted_bulk_gets_a_guessed_size_and_wider_intervals(world, method):
     bulk, cells = world
     whole = em.pp.reference(cells, donor="donor")
     libraries = whole.profiles.loc[["type_3", "type_5"]].mul([3e3, 2e4], axis=0)
@@ -93,6 +93,7 @@ def test_a_type_from_sorted_bulk_gets_a_guessed_size_and_wider_bounds(world, met
 def test_tables_join_into_a_table(world):
     profiles = em.pp.reference(world[1], donor="donor").profiles
     joined = em.Reference.concat([profiles[:3], 7 * profiles[2:]])
+    assert isinstance(joined.subset(hide="type_1"), em.Reference)
     assert joined.cells is None
     assert joined.cell_size is None
     np.testing.assert_allclose(
@@ -102,6 +103,7 @@ def test_tables_join_into_a_table(world):
     )
 
 
+@pytest.mark.filterwarnings("ignore:The donors differ both in sequencing depth", "ignore:3 rows have over 50 times")
 @pytest.mark.parametrize("fault", ["depth", "empty barcodes", "normalised and filtered", "libraries"])
 def test_what_is_no_cell_size_is_recognised_unasked(world, fault):
     cells = world[1].copy()
@@ -120,7 +122,7 @@ def test_what_is_no_cell_size_is_recognised_unasked(world, fault):
     np.testing.assert_allclose(found / found.mean(), expected / expected.mean(), rtol=0.12)
 
 
-def test_donors_without_a_common_type_put_the_sizes_in_doubt(world):
+def test_donors_without_a_common_type_make_the_sizes_uncertain(world):
     cells = disturbed(world[1], "second", 0.05)
     cells = cells[(cells.obs["study"] == "first") | (cells.obs["cell_type"] != "type_3")].copy()
     with pytest.warns(em.EquimixWarning, match="'type_4', 'type_5' to the others"):
@@ -161,6 +163,9 @@ def test_the_command_joins_a_file_a_10x_folder_and_a_table(world, tmp_path, monk
     assert error(bulk, em.io.read_reference("joined.h5ad").merge_types({"last": "type_5"})) < 0.03
 
 
+@pytest.mark.filterwarnings(
+    "ignore:No `donor` column", "ignore:All cells are from one donor", "ignore:Some types are too alike"
+)
 def test_two_real_studies_are_no_worse_than_their_mean(shared):
     (bulk, hao), (_, pbmc) = read_case(shared, "monaco_hao"), read_case(shared, "monaco_pbmc3k")
     parts = [hao.merge_types({"DC": ["cDC", "pDC"]}), pbmc.merge_types({"Mono": ["cM", "ncM"]})]

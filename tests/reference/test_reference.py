@@ -85,7 +85,7 @@ def test_summing_genes(expected):
     assert list(summed.var.index) == list(expected.var.index[::2])
 
 
-@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
+@pytest.mark.filterwarnings("ignore:No `donor` column", "ignore:Only one donor has 'rare'")
 def test_bootstrap_keeps_every_type_and_has_the_right_spread(cells):
     rng = np.random.default_rng(0)
     for max_cells in (480, 240):

@@ -72,3 +72,30 @@ def test_the_files_among_the_evaluation_data(shared):
     for name in ("reference", "table"):
         profiles = em.io.read_reference(folder / f"{name}.h5ad").profiles
         np.testing.assert_allclose(profiles.loc[expected.index, expected.columns], expected)
+
+
+def test_a_result_with_intervals_and_markers_among_the_evaluation_data(shared):
+    folder = shared / "stored" / "03d7184"
+    bulk, expected = ad.read_h5ad(folder / "result.h5ad"), pd.read_csv(folder / "proportions.csv", index_col=0)
+    whole = em.get.proportions(bulk, "deconv", other=True)
+    pd.testing.assert_frame_equal(whole.to_df(), expected, check_names=False)
+    np.testing.assert_array_equal(read_result(bulk, "deconv").bounds[0], bulk.obsm["deconv_lower"])
+    for key in ("deconv", "iecp"):
+        result = read_result(bulk, key)
+        np.testing.assert_array_equal(result.proportions, bulk.obsm[key])
+        np.testing.assert_array_equal(result.profiles, bulk.varm[key])
+        assert {f"{key}_{name}" for name in result.obs} == {name for name in bulk.obs if name.startswith(key)}
+        assert {f"{key}_{name}" for name in result.var} == {name for name in bulk.var if name.startswith(key)}
+        assert em.tl.cell_type_expression(bulk, key).n_obs == 4 * bulk.n_obs
+        assert np.isfinite(em.tl.differential_abundance(bulk, "group", key=key)["pvalue"]).all()
+
+
+def test_a_joined_reference_and_a_network_among_the_evaluation_data(shared):
+    folder = shared / "stored" / "03d7184"
+    joined, expected = em.io.read_reference(folder / "joined.h5ad"), pd.read_csv(folder / "profiles.csv", index_col=0)
+    pd.testing.assert_frame_equal(joined.profiles, expected.astype(float), check_names=False)
+    assert (list(joined.var), joined.cells.shape) == (["platform: a", "platform: b"], (317, 400))
+    bulk = ad.read_h5ad(folder / "result.h5ad")
+    em.tl.deconvolve(bulk, joined, method=em.io.read_network(folder / "network.npz"))
+    expected = pd.read_csv(folder / "network.csv", index_col=0)
+    pd.testing.assert_frame_equal(bulk.obsm["deconv"], expected, check_names=False, atol=1e-5)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.matrix import evenly_spaced
-from .._utils.messages import InputError, listing, logger
+from .._utils.messages import InputError, Phrase, listing, logger
 from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Modality
 
@@ -25,6 +25,7 @@ _PROBE = re.compile(
 _PROBE_SUFFIX = re.compile(r"_[TB][CO]\d{2,3}$", re.IGNORECASE)
 _MADE_UNIQUE = re.compile(r"(.+)-\d$")
 _LEAST_INFORMATIVE = 5
+_SIDES = ("the bulk", "the reference")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +66,17 @@ def are_probes(names: pd.Index) -> bool:
 
 
 def match_genes(
-    bulk_var: pd.DataFrame, reference_var: pd.DataFrame, *, samples: Sequence[str] = (), cell_types: Sequence[str] = ()
+    bulk_var: pd.DataFrame,
+    reference_var: pd.DataFrame,
+    *,
+    samples: Sequence[str] = (),
+    cell_types: Sequence[str] = (),
+    sides: tuple[str, str] = _SIDES,
 ) -> GeneMatch:
     """Match on the pair of namings, index or column, that shares most genes.
 
-    The names along the other axes, ``samples`` and ``cell_types``, serve to recognise a transposed table.
+    The names along the other axes, ``samples`` and ``cell_types``, serve to recognise a transposed table. Messages
+    call the two tables by ``sides``.
     """
     bulk_namings, reference_namings = list(_namings(bulk_var)), list(_namings(reference_var))
     bulk, reference = max(product(bulk_namings, reference_namings), key=lambda pair: _overlap(*pair))
@@ -78,14 +85,14 @@ def match_genes(
     _refuse_transposed(cell_types, bulk_namings, n_shared, "reference")
     if n_shared == 0:
         raise InputError(
-            f"None of the bulk's {len(bulk_var):,} genes is among the reference's {len(reference_var):,}. "
-            + naming_advice(bulk_var, reference_var)
+            f"None of {sides[0]}'s {len(bulk_var):,} genes is among {sides[1]}'s {len(reference_var):,}. "
+            + naming_advice(bulk_var, reference_var, sides)
         )
     shared = {key: place for place, key in enumerate(sorted(bulk.key_set & reference.key_set))}
-    bulk_codes, bulk_genes, position = _locate(bulk, shared, "bulk")
-    reference_codes, reference_genes, reference_position = _locate(reference, shared, "reference")
-    _refuse_other_species([_some_names(bulk, position), _some_names(reference, reference_position)], len(shared))
-    matched_on = f"the bulk's {bulk.source} and the reference's {reference.source}"
+    bulk_codes, bulk_genes, position = _locate(bulk, shared, sides[0])
+    reference_codes, reference_genes, reference_position = _locate(reference, shared, sides[1])
+    _refuse_other_species([_some_names(bulk, position), _some_names(reference, reference_position)], len(shared), sides)
+    matched_on = f"{sides[0]}'s {bulk.source} and {sides[1]}'s {reference.source}"
     logger.info("Matched %d genes on %s.", n_shared, matched_on)
     return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on, bulk_namings)
 
@@ -100,17 +107,24 @@ def locate_genes(genes: pd.DataFrame | GeneMatch, names: Sequence[str]) -> Ints:
     return np.array([columns.get(name, columns.get(key, -1)) for name, key in zip(names, keys, strict=True)], np.intp)
 
 
-def naming_advice(bulk_var: pd.DataFrame, reference_var: pd.DataFrame) -> str:
+def naming_advice(bulk_var: pd.DataFrame, reference_var: pd.DataFrame, sides: tuple[str, str] = _SIDES) -> str:
     """The likely cause of a poor overlap."""
     ids = [_ENSEMBL.search(" ".join(map(str, var.index[:100]))) for var in (bulk_var, reference_var)]
     species = {found.group(1)[:-11].upper() for found in ids if found}
     if len(species) == 2:
-        cause = "These Ensembl ids are of different species: use a reference of the bulk's species, or map orthologues."
+        cause = (
+            f"These Ensembl ids are of different species: use a reference of {sides[0]}'s species, or map orthologues."
+        )
     elif any(ids) and not all(ids):
         cause = "One side has Ensembl ids and the other has not: add the other naming as a column of either `var`."
     else:
         cause = "Check that both name their genes alike, are of one species, and were not cut to different genes."
-    return f"The bulk has {listing(bulk_var.index[:3])} and the reference {listing(reference_var.index[:3])}. {cause}"
+    examples = f"{sides[0]} has {listing(bulk_var.index[:3])} and {sides[1]} {listing(reference_var.index[:3])}"
+    return f"{_sentence(examples)}. {cause}"
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def uninformed_types(profiles: Floats, kept: Ints, modality: Modality) -> dict[int, tuple[int, int]]:
@@ -180,7 +194,9 @@ def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: flo
     if across > max(1, n_shared):
         raise InputError(
             f"The {side} looks transposed: {across:,} of its row names are genes of the other table, but only "
-            f"{int(n_shared):,} of its column names. Transpose it (in Python: `.T`)."
+            f"{int(n_shared):,} of its column names. Transpose it",
+            Phrase(" (in Python: `.T`)"),
+            ".",
         )
 
 
@@ -189,7 +205,7 @@ def _some_names(naming: _Naming, position: Ints) -> list[str]:
     return [naming.names[column] for column in columns[evenly_spaced(len(columns), 500)].tolist()]
 
 
-def _refuse_other_species(spelled: list[list[str]], n_shared: int) -> None:
+def _refuse_other_species(spelled: list[list[str]], n_shared: int, sides: tuple[str, str]) -> None:
     """Human symbols are upper case and rodent ones capitalised, so ignoring case would mix species unnoticed."""
     upper = [sum(map(str.isupper, names)) > len(names) / 2 for names in spelled]
     capitalised = [
@@ -198,10 +214,12 @@ def _refuse_other_species(spelled: list[list[str]], n_shared: int) -> None:
     ]
     if (upper[0] and capitalised[1]) or (upper[1] and capitalised[0]):
         raise InputError(
-            f"The bulk and the reference look like different species: {n_shared:,} symbols agree only in another "
-            f"letter case, as human and mouse or rat symbols do (bulk {listing(sorted(spelled[0])[:3])}; reference "
-            f"{listing(sorted(spelled[1])[:3])}). Use a reference of the bulk's species. If it is one, or you accept "
-            "equal symbols as orthologues, put both in upper case (in Python: `var_names.str.upper()`)."
+            f"{_sentence(sides[0])} and {sides[1]} look like different species: {n_shared:,} symbols agree only in "
+            f"another letter case, as human and mouse or rat symbols do ({listing(sorted(spelled[0])[:3])} against "
+            f"{listing(sorted(spelled[1])[:3])}). Use a reference of {sides[0]}'s species. If it is one, or you accept "
+            "equal symbols as orthologues, put both in upper case",
+            Phrase(" (in Python: `var_names.str.upper()`)"),
+            ".",
         )
 
 
@@ -218,5 +236,5 @@ def _locate(own: _Naming, shared: dict[str, int], side: str) -> tuple[Ints | Non
     genes[position[is_shared]] = codes[is_shared]
     n_repeats = int(is_shared.sum()) - len(shared)
     if n_repeats:
-        logger.warning("%d columns of the %s repeat another's gene name and were combined with it.", n_repeats, side)
+        logger.warning("%d columns of %s repeat another's gene name and were combined with it.", n_repeats, side)
     return codes if n_repeats else None, genes, position

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import shlex
 import signal
 import sys
 import warnings
@@ -13,7 +14,7 @@ from typing import Any
 
 import click
 
-from .._utils.messages import EquimixWarning, InputError, logger
+from .._utils.messages import EquimixWarning, Function, InputError, Message, Parameter, Term, logger
 from .._utils.parallel import limit_threads
 
 _KEYWORD = re.compile(r"`(\w+)(?:=([^`]*))?`")
@@ -22,7 +23,8 @@ _CALL = re.compile(r"`(?:equimix\.)?((?:tl|pp|get|Reference)\.\w+)(?:\([^`]*\))?
 _QUALITY = re.compile(r"`obs\['\w+_(?:unexplained|fit|flagged)'\]`")
 _PYTHON_ONLY = re.compile(r" \(in Python: `[^`]*`\)")
 _METHOD = re.compile(r"`(?:method=)?(?:em|equimix)\.methods\.\w+\(([^`]*)\)`")
-_COMMANDS = {
+#: The subcommand that does what a function does.
+COMMANDS = {
     "tl.deconvolve": "deconvolve",
     "tl.iecp": "iecp",
     "tl.train": "train",
@@ -33,6 +35,28 @@ _COMMANDS = {
     "pp.reference": "reference",
     "Reference.merge_types": "reference --merge",
 }
+
+
+def spell(term: Term) -> str:
+    """A parameter as the running command's option, and a function as its subcommand, where there is one."""
+    if isinstance(term, Function):
+        return f"`equimix {COMMANDS[term.name]}`" if term.name in COMMANDS else str(term)
+    if not isinstance(term, Parameter):
+        return term.command
+    option = find_option(click.get_current_context().command, term.name)
+    if option is None:
+        return str(term)
+    name = max(option.opts, key=len)
+    if term.value is None or term.value is ... or option.is_flag:
+        return name
+    value = ("no", "yes")[term.value] if isinstance(term.value, bool) else str(term.value)
+    return f"{name} {shlex.quote(value)}"
+
+
+def find_option(command: click.Command, parameter: str) -> click.Option | None:
+    """The option that is passed on as this parameter, or is named like it."""
+    options = (one for one in command.params if isinstance(one, click.Option))
+    return next((one for one in options if parameter == one.name or f"--{parameter}" in one.opts), None)
 
 
 class Command(click.Command):
@@ -48,7 +72,7 @@ class Command(click.Command):
             with self._reporting(), limit_threads(ctx.params.pop("threads")):
                 return super().invoke(ctx)
         except InputError as error:
-            raise click.ClickException(self._with_options(str(error))) from error
+            raise click.ClickException(self._with_options(error.spelled(spell))) from error
         except ImportError as error:  # an extra is not installed
             raise click.ClickException(str(error)) from error
         except MemoryError as error:
@@ -63,7 +87,7 @@ class Command(click.Command):
             return f"{name} {keyword[2] or ''}".strip() if name in known else keyword[0]
 
         def command(call: re.Match[str]) -> str:
-            return f"`equimix {_COMMANDS[call[1]]}`" if call[1] in _COMMANDS else call[0]
+            return f"`equimix {COMMANDS[call[1]]}`" if call[1] in COMMANDS else call[0]
 
         def settings(method: re.Match[str]) -> str:
             return " ".join(f"--method-option {setting}" for setting in method[1].replace("'", "").split(", "))
@@ -75,7 +99,8 @@ class Command(click.Command):
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         def show(message: Warning | str, *_: Any, **__: Any) -> None:
-            click.echo(f"Warning: {self._with_options(str(message))}", err=True)
+            text = message.spelled(spell) if isinstance(message, Message) else str(message)
+            click.echo(f"Warning: {self._with_options(text)}", err=True)
 
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("Note: %(message)s"))

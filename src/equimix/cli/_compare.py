@@ -1,17 +1,36 @@
+# ruff: noqa: D301  (click marks unwrapped help with a real backspace)
 """The subcommand that tests between groups."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import click
 
 from .. import pl, tl
-from . import _files as files
-from ._files import FIGURES, TABLES, Writer
-from ._results import read_stored
+from . import _options as options
+from ._command import Command
+from ._options import INPUT, OUTPUT
+
+if TYPE_CHECKING:
+    pass
 
 
+@click.command(cls=Command)
+@options.result
+@click.option("--by", metavar="COLUMN", required=True, help="The samples' groups, or a number.")
+@click.option("--control", metavar="GROUP", help="What the other groups are compared with.  [default: the first]")
+@options.covariates
+@click.option("--subject", metavar="COLUMN", help="Which samples are of one person or animal.")
+@click.option("--relative-to", metavar="TYPE", help="Test the proportions as ratios to this type.")
+@click.option("--samples", type=INPUT, help="A sample sheet, if the result lacks those columns.")
+@click.option("--abundance", type=OUTPUT, help="Write the test of the proportions: .csv or .tsv.  [default: print it]")
+@click.option("--expression", type=OUTPUT, help="Write the test of the genes in each type: .csv or .tsv.")
+@click.option("--abundance-plot", type=OUTPUT, help="Draw the proportions by group: .png, .pdf or .svg.")
+@click.option("--expression-plot", type=OUTPUT, help="Draw volcano plots; further contrasts get numbered files.")
 def compare(
     *,
     result: Path,
@@ -21,25 +40,35 @@ def compare(
     abundance_plot: Path | None,
     expression_plot: Path | None,
     relative_to: str | None,
-    **options: Any,
+    **settings: Any,
 ) -> None:
-    """Run :func:`equimix.tl.differential_abundance` and, if asked, :func:`equimix.tl.differential_expression`."""
-    targets = [(abundance, TABLES), (expression, TABLES), (abundance_plot, FIGURES), (expression_plot, FIGURES)]
+    """Test what differs between groups: proportions, and genes within a type.
+
+    RESULT is an h5ad from deconvolve or iecp.
+
+    \b
+    Example:
+      equimix compare result.h5ad --by condition --control healthy --covariate age --expression genes.csv
+    """
+    from . import _files as files
+
+    targets: list[tuple[Path | None, Sequence[str]]] = [(abundance, files.TABLES), (expression, files.TABLES)]
+    targets += [(abundance_plot, files.FIGURES), (expression_plot, files.FIGURES)]
     files.check_outputs(targets, [result, samples])
-    adata = read_stored(result, samples)
-    shares = tl.differential_abundance(adata, relative_to=relative_to, **options)
-    writers: dict[Path | None, Writer] = {
+    adata = files.read_stored(result, samples)
+    proportions = tl.differential_abundance(adata, relative_to=relative_to, **settings)
+    writers: dict[Path | None, files.Writer] = {
         abundance_plot: files.figure_writer(
-            partial(pl.differential_abundance, adata, relative_to=relative_to, **options)
+            partial(pl.differential_abundance, adata, relative_to=relative_to, **settings)
         ),
     }
     if expression or expression_plot:
-        genes = tl.differential_expression(adata, **options)
+        genes = tl.differential_expression(adata, **settings)
         writers[expression] = files.table_writer(genes)
         for number, contrast in enumerate(genes["contrast"].unique(), start=1):
             path = expression_plot
             if path is not None and number > 1:
-                targets.append((path := path.with_stem(f"{path.stem}-{number}"), FIGURES))
+                targets.append((path := path.with_stem(f"{path.stem}-{number}"), files.FIGURES))
             writers[path] = files.figure_writer(partial(pl.differential_expression, genes, contrast=contrast))
         files.check_outputs(targets, [result, samples])
-    files.deliver(shares, [abundance] if abundance else [], others=writers)
+    files.deliver(proportions, [abundance] if abundance else [], others=writers)

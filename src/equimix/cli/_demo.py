@@ -7,28 +7,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import numpy as np
-import pandas as pd
 
-from .. import datasets, get, pl, sim, tl
+from .. import datasets, pl, sim, tl
 from .._utils.messages import EquimixWarning
-from . import _files as files
+from . import _options as options
+from ._command import Command
+from ._options import OUTPUT
 
 if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
     from anndata import AnnData
     from matplotlib.figure import Figure
 
 # The 700 cells are too few to tell five kinds of T cell apart.
 _LINEAGES = {"CD14+ Monocyte": "Monocyte", "CD19+ B": "B", "CD56+ NK": "T and NK", "Dendritic": "Dendritic"}
-_MEAN_SHARES = pd.DataFrame(
-    {"T and NK": [0.55, 0.38], "B": [0.16, 0.16], "Monocyte": [0.17, 0.34], "Dendritic": [0.12, 0.12]},
-    index=["control", "patient"],
-)
-_PER_GROUP, _LIKENESS = 15, 60
+# Of controls and of patients.
+_MEAN_PROPORTIONS = {"T and NK": [0.55, 0.38], "B": [0.16, 0.16], "Monocyte": [0.17, 0.34], "Dendritic": [0.12, 0.12]}
+_PER_GROUP, _DIRICHLET_CONCENTRATION = 15, 60
 
 
+@click.command(cls=Command)
+@click.option("-o", "--output", type=OUTPUT, default="equimix-demo.h5ad", help="The mixtures and results.")
+@click.option("--plot", type=OUTPUT, default="equimix-demo.png", help="The figure.")
+@options.seed
 def demo(*, output: Path, plot: Path, rng: int) -> None:
-    """Mix two groups from half of the cells, deconvolve them with the other half, and compare the groups."""
+    """Mix two groups from real blood cells, deconvolve them, and compare them."""
+    import numpy as np
+    import pandas as pd
+
+    from .. import get
+    from . import _files as files
+
     files.check_outputs([(output, files.H5AD), (plot, files.FIGURES)])
     bulk, reference = _study(np.random.default_rng(rng))
     click.echo(
@@ -39,16 +49,16 @@ def demo(*, output: Path, plot: Path, rng: int) -> None:
         warnings.filterwarnings("ignore", "No `donor` column", EquimixWarning)  # said below
         tl.deconvolve(bulk, reference, cell_type="lineage", interval=0.9)
     found, truth = get.proportions(bulk, "deconv"), bulk.obsm["truth"]
-    tables = {"share": found.to_df(), "lower": found.to_df("lower"), "upper": found.to_df("upper"), "truth": truth}
+    tables = {"proportion": found.to_df(), "lower": found.to_df("lower"), "upper": found.to_df("upper"), "truth": truth}
 
-    click.echo("\n1. What is a sample made of? The first one's shares of cells, with 90% intervals:\n")
+    click.echo("\n1. What is a sample made of? The first one's proportions of cells, with 90% intervals:\n")
     files.show(pd.DataFrame({name: table.iloc[0] for name, table in tables.items()}).reset_index(names="cell_type"))
     error, guessed = tl.evaluate(bulk)["rmse"]
     covered = ((tables["lower"] <= truth) & (truth <= tables["upper"])).to_numpy().mean()
     click.echo(
-        f"\n2. How sure is that? Over all samples the RMSE is {error:.3f}; guessing equal shares gives {guessed:.3f}.\n"
-        f"   The intervals hold {covered:.0%} of the true shares, and {bulk.obs['deconv_flagged'].sum()} samples are "
-        "flagged.\n\n3. What differs in the patients? Changes in log2, with 95% intervals:\n"
+        f"\n2. How sure is that? Overall the RMSE is {error:.3f}; equal proportions give {guessed:.3f}.\n"
+        f"   The intervals hold {covered:.0%} of the true proportions, and {bulk.obs['deconv_flagged'].sum()} "
+        "samples are flagged.\n\n3. What differs in the patients? Changes in log2, with 95% intervals:\n"
     )
     changes, means = (
         tl.differential_abundance(bulk, "group", control="control"),
@@ -62,13 +72,18 @@ def demo(*, output: Path, plot: Path, rng: int) -> None:
 
 def _study(rng: np.random.Generator) -> tuple[AnnData, AnnData]:
     """The samples, and the cells that were not mixed."""
+    import pandas as pd
+
     cells = datasets.pbmc()
     cells = cells[cells.obs["cell_type"] != "CD34+"].copy()
     cells.obs["lineage"] = [_LINEAGES.get(name, "T and NK") for name in cells.obs["cell_type"]]
-    is_mixed, means = rng.permutation(cells.n_obs) % 2 == 0, _MEAN_SHARES.iloc[np.repeat([0, 1], _PER_GROUP)]
+    is_mixed = rng.permutation(cells.n_obs) % 2 == 0
+    means = pd.DataFrame(_MEAN_PROPORTIONS, ["control", "patient"]).iloc[[0] * _PER_GROUP + [1] * _PER_GROUP]
     names = [f"{group} {row % _PER_GROUP + 1}" for row, group in enumerate(means.index)]
-    shares = pd.DataFrame([rng.dirichlet(_LIKENESS * row) for row in means.to_numpy()], names, means.columns)
-    bulk = sim.mixtures(cells[is_mixed], composition=shares, cell_type="lineage", rng=rng)
+    drawn = [rng.dirichlet(_DIRICHLET_CONCENTRATION * row) for row in means.to_numpy()]
+    bulk = sim.mixtures(
+        cells[is_mixed], composition=pd.DataFrame(drawn, names, means.columns), cell_type="lineage", rng=rng
+    )
     bulk.obs["group"] = means.index
     return bulk, cells[~is_mixed]
 

@@ -1,4 +1,4 @@
-"""The command's outputs, and the tables of proportions that it reads back."""
+"""The command's outputs, and the results that it reads back. Commands import it when they run: help needs no pandas."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ import anndata as ad
 import click
 import pandas as pd
 
+from .. import io
 from .._adata.regroup import merged, with_other
 from .._adata.store import read_result
+from .._adata.truth import truth_in
 from .._utils.atomic import atomic_path, require_writable, save_h5ad
 from .._utils.messages import InputError
+from ..io._anndata import is_anndata, read_anndata
+from ..io._bulk import bulk_files
 from ..io._layout import find_layout
 from ..io._table import read_table
 from ..io._text import Text, reading
@@ -54,6 +58,11 @@ def check_outputs(
         if target in written or (target.exists() and any(_holds(source, target) for source in at_risk)):
             raise InputError(f"Cannot write {path}: it is also an input or another output, which would be lost.")
         written.add(target)
+
+
+def bulk_inputs(bulk: Sequence[Path], reading: Mapping[str, Any]) -> list[Path | None]:
+    """Every file that reading the samples opens."""
+    return [*bulk_files(bulk, reading["samples"]), reading["samples"]]
 
 
 def _holds(source: Path, file: Path) -> bool:
@@ -149,7 +158,7 @@ def show(table: pd.DataFrame) -> None:
 def proportions_table(
     adata: ad.AnnData, key: str | None, *, other: bool = False, merge: Mapping[str, str] | None = None
 ) -> pd.DataFrame:
-    """A row for each sample: its name, the types under their true names, and then any bounds."""
+    """A row for each sample: its name, the types under their true names, and then any intervals."""
     result = merged(read_result(adata, key), merge) if merge else read_result(adata, key)
     result = with_other(result) if other else result
     parts = {"": result.proportions, **dict(zip(("_lower", "_upper"), result.bounds or (), strict=False))}
@@ -171,3 +180,22 @@ def read_proportions(path: Path) -> pd.DataFrame:
             )
     bounds = [name + end for name in columns for end in ("_lower", "_upper")]
     return pd.DataFrame(table.values, rows, columns).drop(columns=[*bounds, *_STATISTICS], errors="ignore")
+
+
+def read_stored(result: Path, samples: Path | None = None) -> ad.AnnData:
+    """The samples with their results."""
+    if not is_anndata(result):
+        raise InputError(f"{result} is no h5ad. Write the result with `-o result.h5ad`, which keeps the samples too.")
+    return io.read_bulk(result, samples=samples)
+
+
+def read_truth(path: Path | None, unit: str | None = None) -> pd.DataFrame | None:
+    """Known proportions, from a table or a simulation."""
+    if path is None:
+        return None
+    if not is_anndata(path):
+        return read_proportions(path)
+    simulated = read_anndata(path)
+    if "truth" not in simulated.obsm:
+        raise InputError(f"{path} holds no true proportions. Give a simulation, or a samples x types table.")
+    return simulated.obsm[truth_in(unit, simulated)]

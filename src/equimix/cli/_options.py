@@ -41,12 +41,36 @@ def outputs(help_text: str, *, required: bool = True) -> Decorator:
     return click.option("-o", "--output", "outputs", type=OUTPUT, multiple=True, required=required, help=help_text)
 
 
+def _reading(name: str, **attributes: Any) -> Decorator:
+    """An option for the reader of a file. The command gets all of them as one dict, ``reading``."""
+
+    def gather(context: click.Context, option: click.Parameter, value: object) -> None:
+        context.params.setdefault("reading", {})[option.name] = value
+
+    return click.option(name, expose_value=False, callback=gather, **attributes)
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set."""
+    return {
+        name: value
+        for name, value in settings.items()
+        if value is not None and not (isinstance(value, dict) and not value)
+    }
+
+
+def take(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these options, and return those that were given."""
+    return given({name: settings.pop(name) for name in names})
+
+
+bulk = click.argument("bulk", type=INPUT, nargs=-1, required=True)
 seed = click.option("--seed", "rng", type=click.IntRange(0), default=0, metavar="N", help="Seed for random numbers.")
 plot = click.option("--plot", type=OUTPUT, help="Also draw a figure: .png, .pdf or .svg.")
 modality = click.option(
     "--modality", type=click.Choice(["expression", "methylation"]), help="[default: by the genes' names]"
 )
-unit = click.option("--unit", type=click.Choice(["cells", "rna"]), default="cells", help="What the shares are of.")
+unit = click.option("--unit", type=click.Choice(["cells", "rna"]), default="cells", help="What the proportions are of.")
 merge = named_values("--merge", "TYPE=LABEL", "Count an estimated type under the truth's label.")
 cell_size = named_values("--cell-size", "TYPE=SIZE", "RNA per cell of a type, in any unit.", click.FLOAT)
 covariates = click.option(
@@ -54,9 +78,9 @@ covariates = click.option(
 )
 counts_layer = click.option("--layer", metavar="NAME", help="Where the cells' counts are: a layer, X or raw.")
 table = together(
-    click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table has its genes."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
-    click.option("--sheet", metavar="NAME", help="The worksheet of a workbook."),
+    _reading("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table has its genes."),
+    _reading("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
+    _reading("--sheet", metavar="NAME", help="The worksheet of a workbook."),
 )
 labels = together(
     click.option("--cell-type", metavar="COLUMN", help="The cells' column of types.  [default: cell_type]"),
@@ -68,14 +92,14 @@ bulk_reading = together(
     click.option(
         "--scale", metavar="NAME", help="linear, or the logarithm to undo, such as log2 or log2p1; percent or mvalue."
     ),
-    click.option("--samples", type=INPUT, help="A sample sheet."),
+    _reading("--samples", type=INPUT, help="A sample sheet."),
     table,
-    click.option("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),
+    _reading("--strand", type=click.Choice(["unstranded", "forward", "reverse"]), help="Which of STAR's counts."),
 )
 method_option = named_values("--method-option", "NAME=VALUE", "A setting of the method, such as max_iter=50.")
 fitting = together(
     method_option,
-    click.option("--interval", type=float, help="Add bounds of this coverage, such as 0.9."),
+    click.option("--interval", type=float, help="Add intervals of this coverage, such as 0.9."),
     modality,
     bulk_reading,
     outputs("The result: .h5ad with everything, or .csv or .tsv with the proportions.", required=False),
@@ -95,5 +119,5 @@ markers = click.option(
     help="A table of types and genes, a GMT file, or blood, brain, pancreas or tumour.",
 )
 other = click.option(
-    "--other", is_flag=True, help="In a table, give shares of the whole sample, with the unexplained as other."
+    "--other", is_flag=True, help="In a table, give proportions of the whole sample, with the unexplained as other."
 )

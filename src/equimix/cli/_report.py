@@ -47,7 +47,7 @@ th { position: sticky; top: 0; background: #f3f3f3 }
 
 
 def quality_table(adata: ad.AnnData, key: str) -> pd.DataFrame:
-    """A row for each sample: its fit, unexplained share and, with a reference, whether and why it is flagged."""
+    """A row for each sample: its fit, unexplained proportion and, with a reference, whether and why it is flagged."""
     result = read_result(adata, key)
     table = pd.DataFrame({"sample": adata.obs_names, **{name: np.asarray(one) for name, one in result.obs.items()}})
     if "flagged" in table:
@@ -75,7 +75,7 @@ def write_report(
         f'<img alt="Proportions and fit" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">',
         "<h2>What to trust</h2>",
         *_cautions(result, quality),
-        "<h2>Shares among these types, in percent</h2>" + _html(_shares(result, adata.obs_names)),
+        "<h2>Proportions among these types, in percent</h2>" + _html(_percentages(result, adata.obs_names)),
         "<h2>Quality of each sample</h2>" + _html(quality),
         f"<h2>Methods</h2><p>{escape(_methods(result, adata))}</p>",
         "<h2>Inputs and settings</h2>" + _html(pd.DataFrame(settings.items(), columns=["setting", "value"])),
@@ -87,7 +87,7 @@ def _html(table: pd.DataFrame) -> str:
     return f"<div>{table.to_html(index=False, border=0, float_format='{:.3f}'.format)}</div>"
 
 
-def _shares(result: Result, samples: pd.Index) -> pd.DataFrame:
+def _percentages(result: Result, samples: pd.Index) -> pd.DataFrame:
     cells = np.char.mod("%.1f", 100 * result.proportions)
     if result.bounds is not None:
         cells = cells + np.char.mod(" (%.1f", 100 * result.bounds[0]) + np.char.mod("-%.1f)", 100 * result.bounds[1])
@@ -96,10 +96,10 @@ def _shares(result: Result, samples: pd.Index) -> pd.DataFrame:
 
 def _cautions(result: Result, quality: pd.DataFrame) -> Iterator[str]:
     if "flagged" not in quality:
-        yield "<p>No reference was used. Differences between samples are better known than a type's mean share.</p>"
+        yield "<p>No reference was used. Differences between samples are better known than a type's mean level.</p>"
         return
     flagged = quality.loc[quality["flagged"], ["sample", "reason", "fit", "unexplained"]]
-    yield f"<p>Flagged samples, whose shares should not be trusted: {len(flagged):,} of {len(quality):,}.</p>"
+    yield f"<p>Flagged samples, whose proportions should not be trusted: {len(flagged):,} of {len(quality):,}.</p>"
     if len(flagged):
         yield _html(flagged)
     if len(similar := pd.DataFrame(result.details.get("similar_types", ()))):
@@ -115,7 +115,7 @@ def _methods(result: Result, adata: ad.AnnData) -> str:
         basis = f"from their {adata.n_vars:,} {features}, without a reference"
         basis += f", with equilibration after {_IECP}" * bool(result.params.get("equilibrate"))
     return (
-        f"The shares of {'RNA' if result.unit == 'rna' else 'cells'} of {len(result.cell_types)} types in "
+        f"The proportions of {'RNA' if result.unit == 'rna' else 'cells'} of {len(result.cell_types)} types in "
         f"{adata.n_obs:,} samples were estimated {basis}. The method was {_METHODS.get(method, method)}, as "
         f"implemented in equimix {version('equimix')} on AnnData (Virshup et al., 2024)."
         + (f" Brackets give {interval:.0%} intervals." if interval else "")

@@ -1,6 +1,5 @@
 """Example data and marker lists that need no download."""
 
-from ._cells import cohort, pbmc
-from ._markers import markers
+import lazy_loader
 
-__all__ = ["cohort", "markers", "pbmc"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

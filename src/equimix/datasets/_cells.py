@@ -111,8 +111,8 @@ def cohort(
     generator = np.random.default_rng(rng)
     shape = (n_types, n_genes)
 
-    def changes(share: float, size: int | tuple[int, int]) -> Floats:
-        return generator.normal(size=size) * (generator.random(size) < share)
+    def changes(fraction: float, size: int | tuple[int, int]) -> Floats:
+        return generator.normal(size=size) * (generator.random(size) < fraction)
 
     markers = generator.integers(3 * n_types, size=n_genes) == np.arange(n_types)[:, None]
     healthy = generator.normal(0, 1.3, n_genes) + generator.normal(0, 0.3, shape) + 2.5 * markers - markers.any(axis=0)

@@ -17,7 +17,8 @@ from .. import pp
 from .._adata.genes import are_probes
 from .._utils.messages import InputError, listing, warn
 from .._utils.types import Scale
-from ..reference import Reference, is_saved_reference, read_saved_reference
+from ..pp._reference import Reference
+from ..reference import is_saved_reference, read_fields
 from ._anndata import is_anndata, open_cells, read_anndata
 from ._bulk import check_options, combine_genes, oriented
 from ._formats import read_any
@@ -96,7 +97,8 @@ def open_source(
     """What the file holds: a finished reference, single cells, or a types x genes table."""
     if is_anndata(path):
         with open_cells(path) as cells:
-            yield read_saved_reference(read_anndata(path)) if is_saved_reference(cells) else _labelled(cells, labels)
+            is_saved = is_saved_reference(cells)
+            yield Reference(**read_fields(read_anndata(path))) if is_saved else _labelled(cells, labels)
         return
     with reading(path):
         source = read_10x(path) if path.is_dir() else _read_table(path, genes_in, decimal, sheet)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,18 +17,11 @@ from .._utils.types import Modality
 from ..reference import Reference
 from ..reference._reference import renaming
 from ..reference.platforms import join
-from ._reference import reference as build
 
 
-def concat(sources: Mapping[str, Any] | Sequence[Any], labels: Mapping[str, Any] | None) -> Reference:
+def concat(sources: Mapping[str, Reference], labels: Mapping[str, Any]) -> Reference:
     """See :meth:`equimix.Reference.concat`."""
-    if not isinstance(sources, Mapping | list | tuple) or not len(sources):
-        raise InputError("Give the references to join as a mapping of study to reference, or as a list.")
-    named = (
-        sources.items() if isinstance(sources, Mapping) else ((f"study {n}", one) for n, one in enumerate(sources, 1))
-    )
-    studies = {str(name): one if isinstance(one, Reference) else build(one) for name, one in named}
-    studies = _relabelled(studies, labels or {})
+    studies = _relabelled(dict(sources), labels)
     modality = find_modality(next(iter(studies.values())).var, None)
     for name, one in _on_common_genes(studies, modality).items():
         donors = one.groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
@@ -53,11 +46,7 @@ def _on_common_genes(studies: dict[str, Reference], modality: Modality) -> dict[
     """Under the first study's names. Its other namings may serve to match, and so may those of each study before."""
     names, parts = list(studies), list(studies.values())
     for number in range(1, len(parts)):
-        try:
-            match = match_genes(parts[0].var, parts[number].var)
-        except InputError as error:
-            message = str(error).replace("the bulk", repr(names[0])).replace("The bulk", repr(names[0]))
-            raise InputError(message.replace("the reference", repr(names[number]))) from None
+        match = match_genes(parts[0].var, parts[number].var, sides=(repr(names[0]), repr(names[number])))
         codes = np.arange(len(parts[number].var)) if match.reference_codes is None else match.reference_codes
         position = np.full(codes.max() + 1, -1)
         position[match.reference_genes] = np.arange(len(match.reference_genes))

@@ -1,41 +1,77 @@
-"""Build a reference from single cells or from a table of profiles."""
+"""The reference that users hold, and the ways to make one."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from .._adata.cells import (
-    Counts,
-    find_counts,
-    group_cells,
-    has_x,
-    in_memory,
-    read_column,
-    read_origin,
-    read_types,
-    require_cells,
-    type_colors,
-)
-from .._adata.check import find_modality, select_matrix
-from .._utils.matrix import as_array, indicator
-from .._utils.messages import InputError, listing, logger, require_count, warn
-from .._utils.modality import assay_of
-from .._utils.types import Floats, Ints, Scale, Seed
-from ..reference import UNKNOWN, Reference
-from ..reference.platforms import join
-from ._sizes import are_empty, are_libraries, without_depth, without_normalising
-from ._table import Sizes, from_table, positive, sizes_by_type
+from .._utils.messages import InputError
+from .._utils.types import Scale, Seed
+from ..reference import Reference as Arrays
+from ._cells import summarise
+from ._concat import concat
+from ._table import Sizes
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-_FEW_CELLS = 10
-_SORTED = "sorted libraries"
+
+# `concat` reads cells and tables, which the layer of arrays must not depend on.
+class Reference(Arrays):
+    """What the methods need to know of the cell types. Make one with :func:`equimix.pp.reference`.
+
+    A *group* is the cells of one type from one donor in one condition. A table of profiles has one group a type.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> reference = em.pp.reference(em.datasets.cohort(), donor="donor", condition="condition")
+    >>> healthy = reference.subset(conditions="healthy")
+    >>> len(healthy.donors), len(reference.donors)
+    (6, 12)
+    """
+
+    @staticmethod
+    def concat(
+        references: Mapping[str, Reference | AnnData | pd.DataFrame] | Sequence[Reference | AnnData | pd.DataFrame],
+        *,
+        labels: Mapping[str, Any] | None = None,
+    ) -> Reference:
+        """Join references from several studies, of single cells, sorted bulk or tables, on the genes that all have.
+
+        Each study's depth and gene-wise platform factors are learned from the types that it shares with others. Where
+        it shares none, its types' sizes are guessed from the consistently expressed genes, with a warning, and
+        intervals are wider.
+
+        Parameters
+        ----------
+        references
+            By the name of their study, or as a list. Cells and tables go through :func:`equimix.pp.reference` as
+            they are.
+        labels
+            Types to rename or pool first, as for :meth:`merge_types`. It may also hold such a mapping under a study's
+            name. Labels that differ only in case or spacing are joined anyway.
+
+        Returns
+        -------
+        A new reference. Donors are named ``"study: donor"``.
+
+        Examples
+        --------
+        >>> import equimix as em
+        >>> whole = em.pp.reference(em.datasets.cohort(), donor="donor")
+        >>> atlas, sorted_bulk = whole.subset(hide="type_5"), 100 * whole.profiles.loc[["type_4", "type_5"]]
+        >>> em.Reference.concat({"atlas": atlas, "sorted": sorted_bulk}, labels={"type_5": "rare"}).cell_types
+        ['type_1', 'type_2', 'type_3', 'type_4', 'rare']
+        """
+        if not isinstance(references, Mapping | list | tuple) or not len(references):
+            raise InputError("Give the references to join as a mapping of study to reference, or as a list.")
+        if not isinstance(references, Mapping):
+            references = {f"study {number}": one for number, one in enumerate(references, 1)}
+        studies = {str(name): one if isinstance(one, Arrays) else reference(one) for name, one in references.items()}
+        return Reference(**concat(studies, labels or {})._fields())
 
 
 def reference(
@@ -68,7 +104,8 @@ def reference(
         An ``obs`` column of studies or assays, which are put on one scale as by :meth:`equimix.Reference.concat`.
     cell_size
         RNA per cell, in any unit: by type, or the name of an ``obs`` column to average. By default it is the mean
-        total count of a type's cells. A table has none unless it is given, and then yields only shares of RNA.
+        total count of a type's cells. A table has none unless it is given, and then yields only RNA
+        proportions.
     layer
         Where the counts are: a layer, ``"X"`` or ``"raw"``. By default all are searched for whole numbers.
     scale
@@ -94,159 +131,16 @@ def reference(
     >>> em.pp.reference(reference.profiles).cell_size is None
     True
     """
-    if isinstance(source, pd.DataFrame):
-        _refuse_unused(cell_type=cell_type, donor=donor, condition=condition, study=study, layer=layer)
-        return from_table(source, pd.DataFrame(index=source.columns.astype(str)), cell_size, scale)
-    require_cells(source)
-    require_count(max_cells, "max_cells")
-    cell_type = "cell_type" if cell_type is None else cell_type
-    types = read_types(source, cell_type)
-    if len(types.categories) == source.n_obs or assay_of(find_modality(in_memory(source.var), None, scale)).is_bounded:
-        sizes = read_column(source, cell_size).set_axis(list(types)) if isinstance(cell_size, str) else cell_size
-        values = as_array(
-            (
-                select_matrix(source, layer)
-                if has_x(source) and layer not in ("X", "raw")
-                else find_counts(source, layer).matrix
-            )[:]
-        )
-        return from_table(
-            pd.DataFrame(values, list(types), source.var_names), in_memory(source.var).copy(), sizes, scale
-        )
-    if scale is not None:
-        raise InputError("`scale` is for a table of profiles. Single cells must be counts; say where with `layer=`.")
-
-    labels = {"cell_type": types} | {
-        name: read_origin(source, column, UNKNOWN) for name, column in (("donor", donor), ("condition", condition))
-    }
-    studies, counts = read_origin(source, study, UNKNOWN), find_counts(source, layer)
-    sizes = read_column(source, cell_size) if isinstance(cell_size, str) else cell_size
-    summarise = partial(_summarise, counts, labels, sizes, isinstance(cell_size, str), max_cells, rng)
-    built, totals = summarise(studies)
-    if (giants := are_libraries(totals)).any():
-        warn(
-            f"{giants.sum():,} rows have over 50 times the median cell's counts, so they were taken for libraries "
-            "of sorted bulk, whose depth is no cell size."
-        )
-        studies = studies.add_categories(_SORTED)
-        studies[giants] = _SORTED
-        built = summarise(studies)[0]
-    built = replace(
-        built,
-        colors={name: color for name, color in type_colors(source, cell_type).items() if name in types.categories},
+    built = summarise(
+        source,
+        cell_type=cell_type,
+        donor=donor,
+        condition=condition,
+        study=study,
+        cell_size=cell_size,
+        layer=layer,
+        scale=scale,
+        max_cells=max_cells,
+        rng=rng,
     )
-    built = _one_study(built)
-    _tell_limits(built)
-    return built
-
-
-def _summarise(
-    counts: Counts,
-    labels: dict[str, pd.Categorical],
-    cell_size: Any,
-    is_by_cell: bool,
-    max_cells: int,
-    rng: Seed,
-    studies: pd.Categorical,
-) -> tuple[Reference, Floats]:
-    """One pass over the cells: a reference whose groups have a ``study``, and each cell's total."""
-    codes, groups = group_cells({**labels, "study": studies})
-    type_codes, names = groups["cell_type"].cat.codes.to_numpy(np.intp), labels["cell_type"].categories
-    members = indicator(codes, len(groups))
-    n_cells = np.diff(members.indptr).astype(np.int64)
-    if is_by_cell:
-        groups["cell_size"] = members @ positive(cell_size, codes >= 0) / n_cells
-    elif cell_size is not None:
-        groups["cell_size"] = sizes_by_type(cell_size, names, ordered=False)[type_codes]
-
-    keep = _choose_cells(codes, _quotas(n_cells, type_codes, max_cells), np.random.default_rng(rng))
-    found = counts.tally(codes, len(groups), keep, judge_sizes=False)
-    if (empty := np.bincount(type_codes, members @ found.totals) == 0).any():
-        raise InputError(
-            f"The cells of {listing(names[empty])} have no counts in {counts.place}. Remove them, or keep genes that "
-            "they express."
-        )
-    is_empty = are_empty(found.totals, labels["cell_type"].codes)
-    groups.insert(3, "n_cells", n_cells - (members @ is_empty).astype(np.int64))
-    groups.insert(4, "n_detected", (members @ found.detected).astype(np.int64))
-    built = Reference(found.sums, groups, counts.var, found.kept, codes[keep])
-    if is_empty.any():
-        logger.warning("%d barcodes have next to no counts, and do not count as cells.", is_empty.sum())
-        # A group keeps an empty cell rather than none.
-        has_cell = np.bincount(codes[keep], ~is_empty[keep], len(groups)) > 0
-        kept = np.flatnonzero(~is_empty[keep] | ~has_cell[codes[keep]])
-        built = replace(built, cells=found.kept[kept], cell_groups=codes[keep][kept])._take(
-            np.flatnonzero(groups["n_cells"])
-        )
-    return without_normalising(built, counts, found.totals[(codes >= 0) & ~is_empty]), found.totals
-
-
-def _one_study(built: Reference) -> Reference:
-    """Join the studies, under donor names of their own where they repeat."""
-    studies, is_shared = {}, built.groups.groupby("donor", observed=True)["study"].nunique().max() > 1
-    for name, rows in built.groups.groupby("study", observed=True).indices.items():
-        one = built if len(rows) == len(built.sums) else built._take(rows)
-        groups = one.groups.drop(columns="study")
-        if is_shared:
-            groups["donor"] = groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
-        one = replace(one, groups=groups)
-        if name == _SORTED:
-            sizes = one.cell_size if one.cell_size_given else None
-            studies[_SORTED] = from_table(one.profiles, one.var, sizes, "linear")
-        else:
-            studies[str(name)] = without_depth(one)
-    return join(studies) if len(studies) > 1 else next(iter(studies.values()))
-
-
-def _refuse_unused(**columns: str | None) -> None:
-    if given := [name for name, value in columns.items() if value is not None]:
-        raise InputError(
-            f"{listing(given)} can be used only with single cells in an AnnData. A table has a row for each cell "
-            "type, named by its index, and a column for each gene."
-        )
-
-
-def _quotas(n_cells: Ints, type_codes: Ints, max_cells: int) -> Ints:
-    """How many cells each group may keep: an even split among types, then within each, and at least one."""
-    quotas = n_cells.copy()
-    for code, allowed in enumerate(_share_evenly(np.bincount(type_codes, n_cells).astype(np.int64), max_cells)):
-        quotas[type_codes == code] = _share_evenly(n_cells[type_codes == code], allowed)
-    return quotas
-
-
-def _share_evenly(wanted: Ints, total: int) -> Ints:
-    """Cap the wishes at the highest level that the total allows."""
-    if wanted.sum() <= total:
-        return wanted
-    rising = np.sort(wanted)
-    level = ((total - np.cumsum(rising) + rising) // np.arange(len(rising), 0, -1)).max()
-    return np.minimum(wanted, max(1, level))
-
-
-def _choose_cells(codes: Ints, quotas: Ints, rng: np.random.Generator) -> Ints:
-    """A random choice of each group's quota of cells, in rising order."""
-    labelled = np.flatnonzero(codes >= 0)
-    if quotas.sum() == len(labelled):
-        return labelled
-    shuffled = rng.permutation(labelled)
-    members = indicator(codes[shuffled], len(quotas))
-    rank = np.arange(len(shuffled)) - np.repeat(members.indptr[:-1], np.diff(members.indptr))
-    return np.sort(shuffled[members.indices[rank < np.repeat(quotas, np.diff(members.indptr))]])
-
-
-def _tell_limits(built: Reference) -> None:
-    names, limits = np.array(built.cell_types), []
-    if len(built.donors) == 1:
-        cause = "No `donor` column was given" if built.donors == [UNKNOWN] else "All cells are from one donor"
-        limits.append(
-            f"{cause}, so variation between donors is unknown: expect larger errors and too narrow intervals."
-        )
-    elif (lonely := built._donors_per_type() == 1).any():
-        limits.append(f"Only one donor has {listing(names[lonely])}, so that donor's traits pass for the type's.")
-    if (few := built.n_cells < _FEW_CELLS).any():
-        limits.append(
-            f"There are fewer than {_FEW_CELLS} cells of {listing(names[few])}, which makes their profiles and shares "
-            "noisy; `Reference.merge_types` can pool them with a related type."
-        )
-    if limits:
-        warn(" ".join(limits))
+    return Reference(**built._fields())

@@ -15,7 +15,8 @@ from ..reference import Reference
 from ..reference.depth import cell_sizes, common_levels, libraries_of, linked
 from ..reference.platforms import GUESSED_SIZE, warn_of_guessed_sizes
 
-# A barcode is empty below this part of its type's upper quartile, and a row is a whole library above this many medians.
+# A barcode is empty below this fraction of its type's upper quartile, and a row is a whole library
+# above this many medians.
 _EMPTY, _LIBRARY = 0.01, 50
 # Depth is taken out once it changes one type's size against another's by this factor.
 _CONFOUNDED = 1.5

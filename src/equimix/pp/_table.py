@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._adata.check import MAX_TYPES, check_bulk, find_modality
 from .._utils.matrix import evenly_spaced, indicator
-from .._utils.messages import InputError, listing, logger, warn
+from .._utils.messages import InputError, Parameter, Phrase, listing, logger, warn
 from .._utils.modality import assay_of
 from .._utils.types import Bools, Floats, Ints, Scale
 from ..methods.free.selection import top
@@ -34,21 +34,23 @@ def from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None, 
     if len(names) > MAX_TYPES:
         raise InputError(
             f"The table has {len(names):,} rows ({listing(names, 3)}), and the limit is {MAX_TYPES} cell types. If "
-            "the rows are genes, transpose it (in Python: `table.T`)."
+            "the rows are genes, transpose it",
+            Phrase(" (in Python: `table.T`)"),
+            ".",
         )
     table = table.infer_objects()  # transposing a table that had a text column leaves numbers as objects
     if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in "iufb"]:
         raise InputError(f"The columns {listing(text)} are not numbers. Put the types' names in the table's index.")
     values = table.to_numpy(np.float64, na_value=np.nan)
     modality = find_modality(var, None, scale)
-    if np.isnan(values).any() and np.nanmax(values, initial=0) <= 1:  # only beta values have gaps
+    if np.isnan(values).any() and np.nanmax(values, initial=0) <= 1:  # only beta values may be missing
         modality = "methylation"
     # Duplicates are legitimate here, and AnnData would warn of them.
     rows, genes = (pd.DataFrame(index=_made_unique(labels)) for labels in (table.index, table.columns))
     try:
         values = check_bulk(AnnData(values, obs=rows, var=genes), scale=scale, modality=modality).read()
     except InputError as error:
-        raise InputError(f"In the table of profiles, where each row counts as a sample: {error}") from None
+        raise InputError("In the table of profiles, where each row counts as a sample: ", error) from None
     n_rows = np.bincount(codes)
     if assay_of(modality).is_bounded:
         averaged, var = _mean_betas(values, codes, var)
@@ -65,7 +67,7 @@ def from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None, 
 
 
 def _mean_betas(values: Floats, codes: Ints, var: pd.DataFrame) -> tuple[Floats, pd.DataFrame]:
-    """Types x probes without gaps. Replicates also give each probe's variance, and choose among a whole array's."""
+    """Types x probes, complete. Replicates also give each probe's variance, and choose among a whole array's."""
     members, seen = indicator(codes, codes.max() + 1), values == values
     counts = members @ seen.astype(np.float32)
     with np.errstate(invalid="ignore"):
@@ -79,9 +81,9 @@ def _mean_betas(values: Floats, codes: Ints, var: pd.DataFrame) -> tuple[Floats,
     if not kept.all():
         logger.warning("%d of the reference's %d probes lack values and are left out.", (~kept).sum(), len(kept))
     if len(codes) > len(means):
-        freedom = np.maximum(counts - 1, 0).sum(axis=0)
+        dof = np.maximum(counts - 1, 0).sum(axis=0)
         squares = sum(np.nan_to_num(row - means[code]) ** 2 for row, code in zip(values, codes, strict=True))
-        variance = (squares + 2 * np.sum(squares) / max(freedom.sum(), 1)) / (freedom + 2)
+        variance = (squares + 2 * np.sum(squares) / max(dof.sum(), 1)) / (dof + 2)
         var = var.assign(**{REPLICATE_VARIANCE: variance})
         if kept.sum() > _MOST_PROBES and len(means) > 1:
             kept[kept] = _discriminating(means[:, kept], variance[kept])
@@ -111,11 +113,15 @@ def sizes_by_type(sizes: Sizes, names: pd.Index, *, ordered: bool) -> Floats:
     """One size for each type. A bare list is taken only where the user can see the types' order."""
     if not isinstance(sizes, Mapping | pd.Series):
         if not ordered or np.shape(sizes) != names.shape:
-            raise InputError(f"`cell_size` must map each cell type ({listing(names)}) to its RNA per cell.")
+            raise InputError(
+                Parameter("cell_size"), f" must map each cell type ({listing(names)}) to its RNA per cell."
+            )
         sizes = pd.Series(np.asarray(sizes), index=names)
     by_name = pd.Series(sizes).rename(index=str)
     if missing := [name for name in names if name not in by_name.index]:
-        raise InputError(f"`cell_size` has no value for {listing(missing)}; it names {listing(by_name.index, 20)}.")
+        raise InputError(
+            Parameter("cell_size"), f" has no value for {listing(missing)}; it names {listing(by_name.index, 20)}."
+        )
     checked = pd.Series(positive(by_name, by_name.index.isin(names)), index=by_name.index)
     return checked.groupby(level=0).mean()[names].to_numpy()
 
@@ -124,5 +130,7 @@ def positive(sizes: pd.Series, used: np.ndarray) -> Floats:
     """The sizes as numbers, of which the used ones must be positive."""
     values = pd.to_numeric(sizes, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if (bad := used & ~((values > 0) & np.isfinite(values))).any():
-        raise InputError(f"`cell_size` must be a positive number, and is not for {listing(sizes.index[bad])}.")
+        raise InputError(
+            Parameter("cell_size"), f" must be a positive number, and is not for {listing(sizes.index[bad])}."
+        )
     return values

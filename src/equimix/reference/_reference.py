@@ -1,13 +1,12 @@
-"""The ``Reference`` class."""
+"""The reference as arrays, which know nothing of how cells and tables are read."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from importlib import import_module
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,33 +15,22 @@ from scipy import sparse
 from .._utils.matrix import closure, indicator
 from .._utils.messages import InputError, listing, require_choice, warn
 from .._utils.types import Floats, Ints
-from ._file import LABELS, read_fields, write_fields
-
-if TYPE_CHECKING:
-    from anndata import AnnData
+from ._file import LABELS, write_fields
 
 #: The donor or condition of cells for which none was given.
 UNKNOWN = "unknown"
 #: The column of ``var`` behind ``Reference.replicate_variance``.
 REPLICATE_VARIANCE = "replicate_variance"
-# A gene is common if the median type has this part of its top level. Signatures have under 5% such genes, whole
+# A gene is common if the median type has this fraction of its top level. Signatures have under 5% such genes, whole
 # profiles 40% or more.
 _MARKER_FOLD, _FEW_COMMON = 0.2, 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reference:
-    """What the methods need to know of the cell types. Make one with :func:`equimix.pp.reference`.
+    """What the methods need to know of the cell types. Users hold its subclass, :class:`equimix.Reference`.
 
     A *group* is the cells of one type from one donor in one condition. A table of profiles has one group a type.
-
-    Examples
-    --------
-    >>> import equimix as em
-    >>> reference = em.pp.reference(em.datasets.cohort(), donor="donor", condition="condition")
-    >>> healthy = reference.subset(conditions="healthy")
-    >>> len(healthy.donors), len(reference.donors)
-    (6, 12)
     """
 
     #: Groups x genes: summed counts as float64, or a table's values.
@@ -115,50 +103,13 @@ class Reference:
     @property
     def size_variance(self) -> Floats:
         """For each type, the variance of its log ``cell_size`` that comes from guessing it across studies."""
-        doubts = self.groups.get("size_variance", 0) * self.groups["n_cells"]
-        return np.bincount(self.type_codes, doubts) / self.n_cells
+        weighted = self.groups.get("size_variance", 0) * self.groups["n_cells"]
+        return np.bincount(self.type_codes, weighted) / self.n_cells
 
     @property
     def replicate_variance(self) -> Floats:
         """For each methylation probe, its variance between sorted samples of one type; 0 without replicates."""
         return np.asarray(self.var.get(REPLICATE_VARIANCE, np.zeros(len(self.var))), dtype=np.float64)
-
-    @staticmethod
-    def concat(
-        references: Mapping[str, Reference | AnnData | pd.DataFrame] | Sequence[Reference | AnnData | pd.DataFrame],
-        *,
-        labels: Mapping[str, Any] | None = None,
-    ) -> Reference:
-        """Join references from several studies, of single cells, sorted bulk or tables, on the genes that all have.
-
-        Each study's depth and gene-wise platform factors are learned from the types that it shares with others. Where
-        it shares none, its types' sizes are guessed from the consistently expressed genes, with a warning, and
-        intervals are wider.
-
-        Parameters
-        ----------
-        references
-            By the name of their study, or as a list. Cells and tables go through :func:`equimix.pp.reference` as
-            they are.
-        labels
-            Types to rename or pool first, as for :meth:`merge_types`. It may also hold such a mapping under a study's
-            name. Labels that differ only in case or spacing are joined anyway.
-
-        Returns
-        -------
-        A new reference. Donors are named ``"study: donor"``.
-
-        Examples
-        --------
-        >>> import equimix as em
-        >>> whole = em.pp.reference(em.datasets.cohort(), donor="donor")
-        >>> atlas, sorted_bulk = whole.subset(hide="type_5"), 100 * whole.profiles.loc[["type_4", "type_5"]]
-        >>> em.Reference.concat({"atlas": atlas, "sorted": sorted_bulk}, labels={"type_5": "rare"}).cell_types
-        ['type_1', 'type_2', 'type_3', 'type_4', 'rare']
-        """
-        # Reading cells and matching names is the work of `pp`, which builds on this class.
-        joined: Reference = import_module("equimix.pp._concat").concat(references, labels)
-        return joined
 
     @cached_property
     def is_signature(self) -> bool:
@@ -199,7 +150,7 @@ class Reference:
         conditions: Iterable[object] | str | None = None,
         cell_types: Iterable[object] | str | None = None,
         hide: Iterable[object] | str = (),
-    ) -> Reference:
+    ) -> Self:
         """Keep only these donors, conditions and types. Nothing of the others' expression remains.
 
         Parameters
@@ -225,10 +176,10 @@ class Reference:
             raise InputError("No cell has that combination of donor, condition and type. See `reference.groups`.")
         part = self._take(np.flatnonzero(keep))
         if lost := [name for name in types if name not in part.cell_types]:
-            warn(f"The subset has no cells of {listing(lost)}, so their share will be given to other types.")
+            warn(f"The subset has no cells of {listing(lost)}, so their proportion will be given to other types.")
         return part
 
-    def merge_types(self, mapping: Mapping[str, str | Iterable[str]]) -> Reference:
+    def merge_types(self, mapping: Mapping[str, str | Iterable[str]]) -> Self:
         """Rename types, pooling the cells of those that get one name. A table's profiles are averaged.
 
         Parameters
@@ -268,12 +219,15 @@ class Reference:
         path
             The file. One that exists is replaced only once the new one is complete.
         """
-        write_fields(path, **{part.name: getattr(self, part.name) for part in fields(self)})
+        write_fields(path, **self._fields())
+
+    def _fields(self) -> dict[str, Any]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def _donors_per_type(self) -> Ints:
         return self.groups.groupby("cell_type", observed=True)["donor"].nunique().to_numpy()
 
-    def _take(self, rows: Ints) -> Reference:
+    def _take(self, rows: Ints) -> Self:
         """These groups, which may repeat, with their sampled cells."""
         groups = self.groups.iloc[rows].reset_index(drop=True)
         groups = groups.assign(**{column: groups[column].cat.remove_unused_categories() for column in LABELS})
@@ -285,7 +239,7 @@ class Reference:
         cell_groups = np.repeat(np.arange(len(rows)), np.diff(members.indptr))
         return replace(part, cells=self.cells[members.indices], cell_groups=cell_groups)
 
-    def _sum_genes(self, codes: Ints, *, average: bool = False) -> Reference:
+    def _sum_genes(self, codes: Ints, *, average: bool = False) -> Self:
         """Sum the genes that share a code (0, 1, ...), under the first one's name. Negative codes are left out."""
         merger = indicator(codes, int(codes.max()) + 1)
         return replace(
@@ -295,7 +249,7 @@ class Reference:
             cells=None if self.cells is None else sparse.csr_array(self.cells @ merger.T.astype(np.float32)),
         )
 
-    def _scaled(self, by_group: Floats | None = None, by_gene: Floats | None = None) -> Reference:
+    def _scaled(self, by_group: Floats | None = None, by_gene: Floats | None = None) -> Self:
         """With the counts, and the kept cells, multiplied by these factors."""
         by_group = np.ones(len(self.sums)) if by_group is None else by_group
         by_gene, cells = np.ones(len(self.var)) if by_gene is None else by_gene, self.cells
@@ -306,13 +260,13 @@ class Reference:
             )
         return replace(self, sums=self.sums * by_group[:, None] * by_gene, cells=cells)
 
-    def _resample(self, rng: np.random.Generator) -> Reference:
+    def _resample(self, rng: np.random.Generator) -> Self:
         """A bootstrap draw with every type in it: of donors if there are several, else of cells. A table has none."""
         if self.cells is None:
             return self
         return self._resample_donors(rng) if len(self.donors) > 1 else self._resample_cells(rng)
 
-    def _resample_donors(self, rng: np.random.Generator) -> Reference:
+    def _resample_donors(self, rng: np.random.Generator) -> Self:
         n_donors = len(self.donors)
         draws = [np.flatnonzero(self.donor_codes == donor) for donor in rng.integers(n_donors, size=n_donors)]
         for code in np.setdiff1d(self.type_codes, self.type_codes[np.concatenate(draws)]):
@@ -322,7 +276,7 @@ class Reference:
         donors = pd.Categorical.from_codes(codes, pd.Index([f"draw {number}" for number in range(len(draws))]))
         return replace(drawn, groups=drawn.groups.assign(donor=donors))
 
-    def _resample_cells(self, rng: np.random.Generator) -> Reference:
+    def _resample_cells(self, rng: np.random.Generator) -> Self:
         assert self.cell_groups is not None
         members = indicator(self.cell_groups, len(self.groups))
         n_kept = np.diff(members.indptr)
@@ -332,11 +286,6 @@ class Reference:
         change = members * ((np.bincount(picks, minlength=len(picks)) - 1) * spread)
         sums = np.maximum(self.sums + (change.tocsr() @ self.cells).toarray(), 0)
         return replace(self, sums=sums, cells=self.cells[picks])
-
-
-def read_saved_reference(saved: AnnData) -> Reference:
-    """The reference in an opened file that ``is_saved_reference``."""
-    return Reference(**read_fields(saved))
 
 
 def known_names(names: object, known: list[str], what: str) -> list[str]:

@@ -39,9 +39,9 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
     centred = table - (within * table).sum(axis=1, keepdims=True)
     size = np.linalg.solve(np.diag(weight.sum(axis=0)) - weight.T @ within, (weight * centred).sum(axis=0))
     scatter = (weight * (centred - size + (within @ size)[:, None]) ** 2).sum(axis=0)
-    freedom = (weight * (1 - within) * (1 - closure(weight, axis=0))).sum(axis=0)
+    dof = (weight * (1 - within) * (1 - closure(weight, axis=0))).sum(axis=0)
     level = np.average(log_size, weights=weight[libraries, types])
-    return np.exp(size + level), (scatter + _SIZE_VARIANCE) / (freedom + 1)
+    return np.exp(size + level), (scatter + _SIZE_VARIANCE) / (dof + 1)
 
 
 def libraries_of(reference: Reference) -> Ints:
@@ -59,8 +59,8 @@ def linked(units: Ints, types: Ints) -> Ints:
 def common_levels(profiles: Floats) -> Floats:
     """Each row's log level in the genes that are most nearly equal in all rows."""
     shapes = closure(profiles)
-    bright = np.flatnonzero(shapes.mean(axis=0) >= np.median(shapes.mean(axis=0)))
-    logs = np.log(profiles[:, bright] + 0.01 * profiles.mean(axis=1, keepdims=True))
+    expressed = np.flatnonzero(shapes.mean(axis=0) >= np.median(shapes.mean(axis=0)))
+    logs = np.log(profiles[:, expressed] + 0.01 * profiles.mean(axis=1, keepdims=True))
     levels = np.median(logs - logs.mean(axis=0), axis=1)
     spread = (logs - levels[:, None]).std(axis=0)
     return np.median((logs - logs.mean(axis=0))[:, spread <= np.quantile(spread, 0.3)], axis=1)

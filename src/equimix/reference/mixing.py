@@ -30,7 +30,7 @@ def draw_compositions(
     concentration: float | Floats = 1.0,
     available: Bools | None = None,
 ) -> Floats:
-    """Samples x types shares, among the types ``available`` to each sample.
+    """Samples x types proportions, among the types ``available`` to each sample.
 
     ``"sparse"`` is Dirichlet on a random subset, whose size is uniform from one to all but one. ``"pure"`` takes the
     types in turn, available or not.

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._utils.matrix import closure, indicator
-from .._utils.messages import listing, warn
+from .._utils.messages import Parameter, listing, warn
 from .._utils.types import Bools, Floats, Ints
 from ..solvers import least_squares
 from ._file import LABELS
@@ -23,8 +23,10 @@ from .depth import common_levels, linked
 _PLATFORM = "platform: "
 #: The variance of a log size that was guessed from the consistently expressed genes.
 GUESSED_SIZE = 0.5**2
-# At this part of the mean gene's level a factor is half believed, and with this many cells a type has half its say.
-_FAINT, _CELLS_FOR_SAY = 0.02, 30
+# The pseudocount that shrinks the factors of lowly expressed genes to 1, as a fraction of the mean gene's level.
+_PSEUDOCOUNT = 0.02
+# A type's profile in a study has the weight n / (n + this), where n is its number of cells.
+_CELLS_AT_HALF_WEIGHT = 30
 # Among cells, a table's row stands for this many, of which a few are kept.
 _AS_CELLS, _KEPT = 300, 3
 
@@ -51,7 +53,7 @@ def join(studies: dict[str, Reference], *, are_betas: bool = False) -> Reference
 
 
 def _per_cell(one: Reference) -> Reference:
-    """With counts that say what the given sizes do."""
+    """With counts per cell in the ratios of the given sizes."""
     if not one.cell_size_given:
         return one
     factors = (one.groups["cell_size"] * one.groups["n_cells"]).to_numpy() / one.sums.sum(axis=1)
@@ -90,21 +92,21 @@ def _on_one_scale(
     unit, kind = units[first], whole.type_codes[first]
     members, n_cells = indicator(pairs, len(unit)), whole.groups["n_cells"].to_numpy()
     counts, n_in_pair = members @ whole.sums, members @ n_cells
-    means, say = counts / n_in_pair[:, None], n_in_pair / (n_in_pair + _CELLS_FOR_SAY)
+    means, weights = counts / n_in_pair[:, None], n_in_pair / (n_in_pair + _CELLS_AT_HALF_WEIGHT)
 
     # Depths come from totals, in which gene factors average out.
-    design = np.hstack([np.eye(unit.max() + 1)[unit], np.eye(kind.max() + 1)[kind]]) * np.sqrt(say)[:, None]
-    depths = np.linalg.lstsq(design, np.log(means.sum(axis=1)) * np.sqrt(say))[0][unit]
+    design = np.hstack([np.eye(unit.max() + 1)[unit], np.eye(kind.max() + 1)[kind]]) * np.sqrt(weights)[:, None]
+    depths = np.linalg.lstsq(design, np.log(means.sum(axis=1)) * np.sqrt(weights))[0][unit]
     sets = linked(unit, kind)
     main = np.bincount(sets, n_in_pair * is_sized[first] + 1e-3).argmax()
-    levels = np.bincount(sets, say * (common_levels(means) - depths)) / np.bincount(sets, say)
+    levels = np.bincount(sets, weights * (common_levels(means) - depths)) / np.bincount(sets, weights)
     depths += levels[sets]
     depths -= np.average(depths, weights=n_in_pair * (sets == main) * (is_sized[first] + 1e-6))
     is_guessed = (sets != main) & is_sized.any() & (not whole.cell_size_given)
     if is_guessed.any():
         warn_of_guessed_sizes(np.array(whole.cell_types)[np.unique(kind[is_guessed])])
 
-    factors = _gene_factors(means / np.exp(depths)[:, None], sources[first], kind, say)
+    factors = _gene_factors(means / np.exp(depths)[:, None], sources[first], kind, weights)
     var = parts[0].var.loc[:, ~_are_platforms(parts[0].var)]
     var = var.assign(
         **{
@@ -123,14 +125,17 @@ def _on_one_scale(
     return scaled
 
 
-def _gene_factors(means: Floats, source: Ints, kind: Ints, say: Floats) -> Floats:
+def _gene_factors(means: Floats, source: Ints, kind: Ints, weights: Floats) -> Floats:
     """Studies x genes by proportional fitting, with a geometric mean of 1 over the studies that share a type."""
     factors, is_shared = np.ones((source.max() + 1, means.shape[1])), np.bincount(kind)[kind] > 1
     sharing = np.unique(source[is_shared])
     if not len(sharing):
         return factors
-    by_type, by_study = indicator(kind, kind.max() + 1) * say, indicator(source, len(factors)) * (say * is_shared)
-    prior = _FAINT * (by_study @ means).mean(axis=1, keepdims=True) + 1e-12
+    by_type, by_study = (
+        indicator(kind, kind.max() + 1) * weights,
+        indicator(source, len(factors)) * (weights * is_shared),
+    )
+    prior = _PSEUDOCOUNT * (by_study @ means).mean(axis=1, keepdims=True) + 1e-12
     for _ in range(10):
         profiles = by_type @ means / (by_type @ factors[source])
         factors = (by_study @ means + prior) / (by_study @ profiles[kind] + prior)
@@ -139,11 +144,15 @@ def _gene_factors(means: Floats, source: Ints, kind: Ints, say: Floats) -> Float
 
 
 def warn_of_guessed_sizes(cell_types: np.ndarray) -> None:
-    """Say that depth and size could not be told apart."""
+    """Warn that depth and size could not be told apart."""
     warn(
         f"No type links the cells or samples of {listing(cell_types)} to the others, so their sequencing depth "
         "cannot be told from their cell size. Sizes were taken from the consistently expressed genes, and intervals "
-        "are wider. Add a shared type, give `cell_size=`, or ask for `unit='rna'`."
+        "are wider. Add a shared type, give ",
+        Parameter("cell_size", ...),
+        ", or ask for ",
+        Parameter("unit", "rna"),
+        ".",
     )
 
 
@@ -166,14 +175,14 @@ def on_platform_of(bulk: Floats, reference: Reference, genes: Ints) -> Reference
     )
     if len(common) < 20:
         return reference
-    misfit, own = np.log(bulk[common] / profiles[:, common].mean(axis=0)), factors[genes[common]]
-    mix = least_squares(own - own.mean(axis=0), (misfit - misfit.mean())[None], "simplex")[0]
+    residuals, own = np.log(bulk[common] / profiles[:, common].mean(axis=0)), factors[genes[common]]
+    mix = least_squares(own - own.mean(axis=0), (residuals - residuals.mean())[None], "simplex")[0]
     chosen, own = factors @ mix, factors[genes]
 
     # Where the studies disagree about a gene, the bulk decides between them.
     profiles, bulk = closure(profiles * np.exp(chosen[genes])) * len(genes), bulk / bulk.mean()
-    weights = 1 / (profiles.mean(axis=0) + bulk + _FAINT)
+    weights = 1 / (profiles.mean(axis=0) + bulk + _PSEUDOCOUNT)
     mixture = least_squares((profiles * weights).T, (bulk * weights)[None], "simplex")[0] @ profiles
-    left = np.log((bulk + _FAINT) / (mixture + _FAINT))
+    left = np.log((bulk + _PSEUDOCOUNT) / (mixture + _PSEUDOCOUNT))
     chosen[genes] = np.clip(chosen[genes] + left - np.median(left[common]), own.min(axis=1), own.max(axis=1))
     return reference._scaled(by_gene=np.exp(chosen))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from .._utils.matrix import require_memory, row_blocks
-from .._utils.messages import InputError
+from .._utils.messages import InputError, Parameter
 from .._utils.parallel import kernel, n_threads, thread_map
 from .._utils.types import Floats, Ints, Matrix
 
@@ -48,7 +48,9 @@ def tally(matrix: Matrix, codes: Ints, n_groups: int, keep: Ints) -> Tally:
     if (bad := np.flatnonzero(~np.isfinite(found.totals))).size:
         raise InputError(
             f"{len(bad):,} of the {n_cells:,} cells have negative, missing or infinite values; the first is row "
-            f"{bad[0]:,}. Give the raw counts, before scaling or batch correction, with `layer=`."
+            f"{bad[0]:,}. Give the raw counts, before scaling or batch correction, with ",
+            Parameter("layer", ...),
+            ".",
         )
     return found
 

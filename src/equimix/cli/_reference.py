@@ -1,0 +1,88 @@
+# ruff: noqa: D301  (click marks unwrapped help with a real backspace)
+"""The subcommand that builds references."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .. import pl, pp
+from .._utils.messages import InputError
+from . import _options as options
+from ._command import Command
+from ._options import INPUT, given
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
+
+    from ..reference import Reference
+
+
+@click.command(cls=Command)
+@click.argument("sources", type=INPUT, nargs=-1, required=True)
+@options.labels
+@click.option("--study", metavar="COLUMN", help="The cells' column of studies or assays.")
+@click.option("--labels", type=INPUT, multiple=True, help="Barcodes and types: a table for each 10x folder, in order.")
+@options.named_values("--merge", "TYPE=LABEL", "Rename a type; types of one label are pooled.")
+@options.counts_layer
+@options.cell_size
+@click.option("--scale", metavar="NAME", help="For a signature: linear, or the logarithm to undo, such as log2.")
+@options.table
+@options.outputs("The reference: .h5ad.")
+@options.plot
+@options.seed
+def reference(
+    *,
+    sources: Sequence[Path],
+    labels: Sequence[Path],
+    reading: dict[str, Any],
+    merge: dict[str, str],
+    outputs: Sequence[Path],
+    plot: Path | None,
+    **settings: Any,
+) -> None:
+    """Build a reference once, to use many times.
+
+    A SOURCE is single cells (h5ad or zarr, which are streamed, a 10x folder, or a table) or a table of profiles.
+    Several are joined as studies.
+
+    \b
+    Example:
+      equimix reference atlas.h5ad --cell-type cell_type --donor donor_id -o reference.h5ad
+    """
+    from ..io._anndata import is_anndata
+    from ..io._reference import open_source
+    from ..pp._reference import Reference
+    from . import _files as files
+
+    files.check_outputs([*((path, files.H5AD) for path in outputs), (plot, files.FIGURES)], [*sources, *labels])
+    unlabelled = [path for path in sources if len(sources) == 1 or not is_anndata(path) and path.is_dir()]
+    if len(labels) > len(unlabelled):
+        raise InputError(f"There are {len(labels)} tables of --labels for {len(unlabelled)} 10x folders.")
+    tables, parts = dict(zip(unlabelled, labels, strict=False)), {}
+    for path in sources:
+        name = path.stem if [other.stem for other in sources].count(path.stem) == 1 else str(path)
+        with open_source(path, labels=tables.get(path), **reading) as source:
+            own = given(settings) if len(sources) == 1 else _for_source(source, given(settings))
+            if isinstance(source, Reference) and own.keys() - {"rng"}:
+                raise InputError(f"{path} is a finished reference. Give the cells or the table that it came from.")
+            parts[name] = source if isinstance(source, Reference) else pp.reference(source, **own)
+    built = Reference.concat(parts, labels=merge) if len(parts) > 1 else parts[name].merge_types(merge)
+    files.write_all(dict.fromkeys(outputs, built.write), plot, lambda: pl.reference(built))
+    click.echo(repr(built))
+
+
+def _for_source(source: Reference | AnnData | pd.DataFrame, settings: dict[str, Any]) -> dict[str, Any]:
+    """Among several sources, the columns and layer are for the cells and the scale for the tables."""
+    import pandas as pd
+
+    from ..reference import Reference
+
+    if isinstance(source, Reference):
+        return {}
+    own = ("scale", "cell_size") if isinstance(source, pd.DataFrame) else settings.keys() - {"scale"}
+    return {name: settings[name] for name in own if name in settings}

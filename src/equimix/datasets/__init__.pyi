@@ -1,0 +1,3 @@
+from ._cells import cohort as cohort
+from ._cells import pbmc as pbmc
+from ._markers import markers as markers
