@@ -29,9 +29,10 @@ def proportions(
     key
         Which result; it may be left out if there is only one.
     other
-        Give shares of the whole sample: scale the types by one minus the unexplained share, and add that as ``other``.
+        Give proportions of the whole sample: scale the types by one minus the unexplained fraction, and add that as
+        ``other``.
     merge
-        Types to sum, as ``{"T": ["CD4 T", "CD8 T"]}`` or ``{"CD4 T": "T", "CD8 T": "T"}``. The bounds of a sum allow
+        Types to sum, as ``{"T": ["CD4 T", "CD8 T"]}`` or ``{"CD4 T": "T", "CD8 T": "T"}``. A sum's interval allows
         for the errors that cancel in it.
 
     Returns
@@ -45,8 +46,8 @@ def proportions(
     >>> cells = em.datasets.cohort()
     >>> bulk = em.sim.pseudobulk(cells, cell_type="cell_type", by="donor")
     >>> em.tl.deconvolve(bulk, cells, cell_type="cell_type", donor="donor")
-    >>> shares = em.get.proportions(bulk)
-    >>> set(shares.var_names) == set(cells.obs["cell_type"])
+    >>> proportions = em.get.proportions(bulk)
+    >>> set(proportions.var_names) == set(cells.obs["cell_type"])
     True
     >>> em.get.proportions(bulk, other=True, merge={"rest": ["type_3", "type_4", "type_5"]}).var_names.tolist()
     ['type_1', 'type_2', 'rest', 'other']

@@ -7,7 +7,6 @@ import pytest
 import equimix as em
 from tests.tables import as_bulk, dirichlet, rmse
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 GENES, TRUTH, RNG = [f"gene{number}" for number in range(2000)], dirichlet(12), np.random.default_rng(0)
 PROFILES = pd.DataFrame(RNG.lognormal(0, 1.6, 2000) * RNG.lognormal(0, 0.7, (4, 2000)), list("abcd"), GENES)
 PROFILES = PROFILES.div(PROFILES.mean(axis=1), axis=0)
@@ -54,9 +53,11 @@ def test_a_wrong_scale_is_named_without_a_reference(values):
 
 
 @pytest.mark.parametrize(("values", "scale"), [(VALUES / VALUES.max(), None), (VALUES + 20, None), (LOGS, "log2p1")])
+@pytest.mark.filterwarnings("ignore:A table of profiles does not say how much RNA")
 def test_right_scales_pass(values, scale):
     assert rmse(fit(values, scale=scale), TRUTH) < 0.03
 
 
+@pytest.mark.filterwarnings("ignore:A table of profiles does not say how much RNA")
 def test_the_users_word_overrides_the_check():
     assert fit(LOGS + 40, scale="linear").uns["deconv"]["params"]["scale"] == "linear"

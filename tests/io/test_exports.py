@@ -90,7 +90,7 @@ def test_a_series_matrix_keeps_channels_and_repeats(tmp_path):
     assert obs.to_dict("list") == {"drug": ["x; z", "y"], "drug_ch2": ["none", "none"]}
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore:No `donor` column was given")
 def test_factor_codes_get_their_levels_or_a_warning(tmp_path):
     cells = ad.AnnData(np.tile(COUNTS.T.to_numpy(), (2, 1)), obs={"Cell Type": np.int32([0, 1, 0, 1])})
     with pytest.warns(em.EquimixWarning, match="bare integers"):

@@ -140,7 +140,7 @@ def test_profiles_give_the_published_design(profiles, tmp_path):
     assert list(ad.read_h5ad(tmp_path / "bulk.h5ad").uns["truth"]["cell_types"]) == ["T/NK", "B", "M"]
 
 
-def test_given_cell_sizes_set_the_shares_of_rna(profiles):
+def test_given_cell_sizes_set_the_proportions_of_rna(profiles):
     bulk = em.sim.mixtures(em.pp.reference(profiles, cell_size=[1, 2, 5]), 1, composition="even")
     np.testing.assert_allclose(bulk.obsm["truth_rna"], [[1 / 8, 2 / 8, 5 / 8]])
     with pytest.raises(em.InputError, match="only with single cells"):
@@ -187,11 +187,11 @@ def test_composition_that_no_donor_can_supply(tagged):
 
 @given(st.integers(0, 1000), st.integers(1, 9), st.integers(1, 600))
 def test_cell_numbers_add_up_and_are_nearest(seed, n_types, n_cells):
-    shares = mixing.draw_compositions("sparse", 20, n_types, np.random.default_rng(seed))
-    numbers = mixing.cell_numbers(shares, n_cells)
+    proportions = mixing.draw_compositions("sparse", 20, n_types, np.random.default_rng(seed))
+    numbers = mixing.cell_numbers(proportions, n_cells)
     assert (numbers.sum(axis=1) == n_cells).all()
-    assert (np.abs(numbers - shares * n_cells) < 1).all()
-    assert (numbers[shares == 0] == 0).all()
+    assert (np.abs(numbers - proportions * n_cells) < 1).all()
+    assert (numbers[proportions == 0] == 0).all()
 
 
 def test_cells_are_drawn_evenly_and_added_exactly(cohort):
@@ -221,7 +221,6 @@ def test_split_is_the_papers(cohort):
         em.sim.split_donors(cohort[cohort.obs["donor"] == "d1"], donor="donor")
 
 
-@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 @pytest.mark.parametrize("n_paired", [2, 4, 6])
 def test_donors_with_both_conditions_stay_on_one_side(cohort, n_paired):
     cells = cohort.copy()

@@ -6,7 +6,6 @@ import pytest
 import equimix as em
 from equimix.reference import tally as _tally
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 STUDY = {"donor": "donor", "condition": "condition", "n_repeats": 2}
 
 
@@ -20,6 +19,7 @@ def study(cells):
     return em.tl.benchmark(cells, **STUDY, methods=["nnls"])
 
 
+@pytest.mark.filterwarnings("ignore:.* fits gave warnings .* The reference explains")
 def test_study_equals_the_steps_done_by_hand(cells, study):
     assert len(study) == 2 * 4 * 6 * 3
     references, test = em.sim.split_donors(cells, donor="donor", condition="condition")
@@ -39,6 +39,7 @@ def test_study_equals_the_steps_done_by_hand(cells, study):
     assert study.groupby("repeat")["donor"].agg(frozenset).nunique() == 2
 
 
+@pytest.mark.filterwarnings("ignore:.* fits gave warnings .* The reference explains")
 def test_cells_are_summed_once(cells, monkeypatch):
     passes, tally = [], _tally.tally
     monkeypatch.setattr(_tally, "tally", lambda *args: passes.append(1) or tally(*args))
@@ -46,6 +47,7 @@ def test_cells_are_summed_once(cells, monkeypatch):
     assert len(passes) == 1
 
 
+@pytest.mark.filterwarnings("ignore:No `donor` column was given")
 def test_cross_validation_tests_each_donor_once_unseen(cells):
     seen = []
 
@@ -64,6 +66,7 @@ def test_cross_validation_tests_each_donor_once_unseen(cells):
     np.testing.assert_allclose(rows["r"], np.corrcoef(rows["truth"], rows["estimate"])[0, 1])
 
 
+@pytest.mark.filterwarnings("ignore:.* fits gave warnings .* The reference explains")
 def test_a_failure_is_recorded_and_loses_nothing(cells, study):
     with pytest.warns(em.EquimixWarning, match="8 of 16 fits failed"):
         table = em.tl.benchmark(cells, **STUDY, methods={"broken": lambda bulk, profiles: 1 / 0, "nnls": "nnls"})
@@ -73,6 +76,9 @@ def test_a_failure_is_recorded_and_loses_nothing(cells, study):
     np.testing.assert_array_equal(table.query("method == 'nnls'")["estimate"], study["estimate"])
 
 
+@pytest.mark.filterwarnings("ignore:No `donor` column was given")
+@pytest.mark.filterwarnings("ignore:.* fits gave warnings .* The reference explains")
+@pytest.mark.filterwarnings("ignore:The reference explains 1 of 8")
 def test_real_bulk_in_percent_with_coarser_labels(cells):
     bulk = em.sim.mixtures(cells, 8, rng=1)
     truth = bulk.obsm.pop("truth")
@@ -89,6 +95,8 @@ def test_real_bulk_in_percent_with_coarser_labels(cells):
     assert {"healthy", "disease"} < set(em.tl.benchmark(cells, **STUDY, **options)["matching"])
 
 
+@pytest.mark.filterwarnings("ignore:Only one donor has 'type_3'")
+@pytest.mark.filterwarnings("ignore:.* fits gave warnings .* The reference explains")
 def test_a_type_that_the_reference_lacks_is_scored_as_missed(cells):
     part = cells[(cells.obs["cell_type"] != "type_3") | (cells.obs["donor"] == "d1")]
     table = em.tl.benchmark(part, donor="donor", methods="nnls", n_repeats=2)
@@ -97,6 +105,7 @@ def test_a_type_that_the_reference_lacks_is_scored_as_missed(cells):
     assert "type_3" in row["warnings"]
 
 
+@pytest.mark.filterwarnings("ignore:.* MuSiC2 had not settled")
 def test_music2_gets_each_references_condition_as_its_control(cells):
     renamed = cells.copy()
     renamed.obs = renamed.obs.rename(columns={"condition": "status"})
@@ -118,6 +127,7 @@ def test_music2_gets_each_references_condition_as_its_control(cells):
         ({"truth": "truth"}, "bulk="),
     ],
 )
+@pytest.mark.filterwarnings("ignore:No `donor` column was given")
 def test_bad_input_is_refused_before_any_fit(cells, options, cause):
     with pytest.raises(em.InputError, match=cause):
         em.tl.benchmark(cells, **STUDY | options)
@@ -130,6 +140,7 @@ def test_worker_processes_give_the_same_table(cells, study):
 
 
 @pytest.mark.extras
+@pytest.mark.filterwarnings("ignore:.* fits gave warnings .* The reference explains")
 def test_dask_cluster_gives_the_same_table(cells, study):
     distributed = pytest.importorskip("dask.distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}

@@ -50,6 +50,7 @@ def test_metrics_agree_with_scipy():
 
 
 @given(st.permutations(range(4)))
+@pytest.mark.filterwarnings("ignore:The truth has no .* paired by correlation")
 def test_unnamed_components_are_paired(order):
     table = em.tl.evaluate(scored("iecp", order, "wxyz")[0], by="cell_type")
     assert table["paired_with"][:4].tolist() == ["wxyz"[order.index(place)] for place in range(4)]

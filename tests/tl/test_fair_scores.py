@@ -6,8 +6,6 @@ import pytest
 
 import equimix as em
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
-
 
 @pytest.fixture(scope="module")
 def cells():

@@ -4,8 +4,8 @@ import pytest
 import equimix as em
 
 
-@pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 @pytest.mark.parametrize("source", ["donors", "one pool", "table"])
+@pytest.mark.filterwarnings("ignore:No `donor` column was given")
 def test_a_type_split_at_random_is_to_be_merged(source):
     cells = em.datasets.cohort()
     labels = cells.obs["cell_type"].astype(str).to_numpy()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, listing, warn
+from .._utils.messages import Function, InputError, Parameter, listing, warn
 from .._utils.storable import plain_name
 from ..methods.based.calibration import Measured
 from ..reference import renaming
@@ -18,7 +18,7 @@ from .truth import read_truth
 if TYPE_CHECKING:
     from anndata import AnnData
 
-# Rounding lets measured shares add up to a little more than everything.
+# Rounding lets measured proportions add up to a little more than everything.
 _MOST_TOTAL = 1.05
 _FILLERS = {"cell", "cells"}
 
@@ -29,16 +29,21 @@ def read_measured(
     cell_types: list[str],
     merge: Mapping[str, str | Iterable[str]] | None,
 ) -> Measured | None:
-    """The measured values. A sample's are rescaled to 1 if they cover every type, and else are shares of the whole."""
+    """The measured values. A sample's are rescaled to 1 if they cover every type, and else are of the whole sample."""
     if source is None:
         if merge:
             raise InputError(
-                "`merge` describes `known_proportions`. To sum types of the result, use `get.proportions`."
+                Parameter("merge"),
+                " describes ",
+                Parameter("known_proportions"),
+                ". To sum types of the result, use ",
+                Function("get.proportions"),
+                ".",
             )
         return None
     table = read_truth(adata, source, partial=True)
     if isinstance(source, pd.DataFrame) and len(absent := source.index.astype(str).difference(adata.obs_names)):
-        warn(f"`known_proportions` lists {listing(absent)}, which are not among the samples.")
+        warn(Parameter("known_proportions"), f" lists {listing(absent)}, which are not among the samples.")
     members = _members(list(table.columns), renaming(merge or {}, cell_types))
     values, members = table.to_numpy()[:, members.any(axis=1)], members[members.any(axis=1)]
     seen, totals = ~np.isnan(values), np.nansum(values, axis=1)
@@ -46,11 +51,11 @@ def read_measured(
     if (faulty := np.where(is_whole, totals == 0, totals > _MOST_TOTAL)).any() or not seen.any():
         raise InputError(
             f"The known proportions of {listing(table.index[faulty])} are all zero, or add up to more than 1 although "
-            "some types are not measured. Give each as a share of all cells."
+            "some types are not measured. Give each as a proportion of all cells."
         )
     samples, columns = np.nonzero(seen)
-    shares = values[seen] / np.where(is_whole, totals, 1)[samples]
-    return Measured(samples, members[columns].astype(np.float64), shares)
+    proportions = values[seen] / np.where(is_whole, totals, 1)[samples]
+    return Measured(samples, members[columns].astype(np.float64), proportions)
 
 
 def _members(labels: list[str], names: dict[str, str]) -> np.ndarray:
@@ -62,16 +67,26 @@ def _members(labels: list[str], names: dict[str, str]) -> np.ndarray:
         members[row] = np.logical_and(is_free, [_is_kind_of(name, labels[row]) for name in names.values()])
         if members[row].any():
             guessed[labels[row]] = types[members[row]]
-    fix = "Say which types each measured label covers with `merge=`."
+    fix = ("Say which types each measured label covers with ", Parameter("merge", ...), ".")
     if not members.any():
-        raise InputError(f"`known_proportions` has {listing(labels)}, but the reference has {listing(names)}. {fix}")
+        raise InputError(
+            Parameter("known_proportions"), f" has {listing(labels)}, but the reference has {listing(names)}. ", fix
+        )
     if (twice := members.sum(axis=0) > 1).any():
-        raise InputError(f"Several columns of `known_proportions` count {listing(types[twice])}. {fix}")
+        raise InputError(
+            "Several columns of ", Parameter("known_proportions"), f" count {listing(types[twice])}. ", fix
+        )
     if guessed:
         sums = "; ".join(f"{label!r} for {listing(parts, 10)}" for label, parts in guessed.items())
-        warn(f"In `known_proportions`, the names suggest {sums}. If that is wrong, use `merge=`.")
+        warn(
+            "In ",
+            Parameter("known_proportions"),
+            f", the names suggest {sums}. If that is wrong, use ",
+            Parameter("merge", ...),
+            ".",
+        )
     if unused := [label for label, row in zip(labels, members, strict=True) if not row.any()]:
-        warn(f"The reference has no type for the measured {listing(unused)}, which is not used. {fix}")
+        warn(f"The reference has no type for the measured {listing(unused)}, which is not used. ", fix)
     return members
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._utils.matrix import Samples, closure, evenly_spaced
-from .._utils.messages import InputError, listing
+from .._utils.messages import InputError, Parameter, listing
 from .._utils.parallel import thread_map
 from .._utils.types import Bools, Floats, Ints, Scale
 from .check import probe, rises
@@ -38,8 +38,10 @@ def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, 
     is_wide = is_fractional & (found > _WIDE * np.fmax.reduce(usual))
     if scale is not None and (is_narrow | is_wide).mean() > 0.5:
         raise InputError(
-            f"With `scale={scale!r}` undone, the genes span far {'less' if is_narrow.any() else 'more'} than the "
-            "reference's do, so that is not their logarithm. State the right base, or give the linear values."
+            "With ",
+            Parameter("scale", scale),
+            f" undone, the genes span far {'less' if is_narrow.any() else 'more'} than the reference's do, so that is "
+            "not their logarithm. State the right base, or give the linear values.",
         )
     if scale is None:
         _refuse_narrow(is_narrow, found, float(np.nanmedian(usual)), names)
@@ -65,7 +67,11 @@ def _refuse_narrow(is_narrow: Bools, spans: Floats, usual: float, names: pd.Inde
             f"In {is_narrow.sum():,} of {len(spans):,} samples ({listing(names[is_narrow])}) the top genes are only "
             f"{np.exp(np.median(spans[is_narrow])):.1f} times the middling ones, where about {np.exp(usual):.0f} is "
             "expected. They look log-scaled, or scaled gene by gene. Use counts or TPM, state the logarithm of all "
-            "samples with `scale=`, or pass `scale='linear'` if they are so."
+            "samples with ",
+            Parameter("scale", ...),
+            ", or pass ",
+            Parameter("scale", "linear"),
+            " if they are so.",
         )
 
 
@@ -83,6 +89,6 @@ def _spans_of(bulk: Samples, genes: Ints) -> tuple[Floats, Bools]:
 def _spans(values: Floats) -> Floats:
     """Each row's log ratio of the 99th to the 70th percentile of its positive values; NaN if there are few."""
     ranked, n_positive = np.sort(values, axis=1), np.count_nonzero(values, axis=1)
-    places = values.shape[1] - 1 - (np.outer(n_positive, [0.3, 0.01])).astype(int)
-    low, high = np.take_along_axis(ranked, places, axis=1).T
+    ranks = values.shape[1] - 1 - (np.outer(n_positive, [0.3, 0.01])).astype(int)
+    low, high = np.take_along_axis(ranked, ranks, axis=1).T
     return np.log(np.divide(high, low, out=np.full(len(low), np.nan), where=n_positive >= _LEAST_GENES))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.messages import InputError, Parameter, listing, require_choice, warn
 from .._utils.metrics import match_columns
 from .._utils.storable import plain_name
 from .store import Result, stored_labels
@@ -23,7 +23,7 @@ _LARGEST_FRACTION = 1.05
 
 
 def truth_in(unit: str | None, adata: AnnData) -> str:
-    """The entry of ``obsm`` that shares in this unit are compared with."""
+    """The entry of ``obsm`` that proportions in this unit are compared with."""
     return "truth_rna" if unit == "rna" and "truth_rna" in adata.obsm else "truth"
 
 
@@ -35,7 +35,9 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = Fal
     if isinstance(truth, str):
         if not any(name.startswith("truth") for name in adata.obsm) and truth not in adata.obsm:
             raise InputError(
-                f"There is no `obsm[{truth!r}]`. Pass the known proportions as a samples x types `truth=`."
+                f"There is no `obsm[{truth!r}]`. Pass the known proportions as a samples x types ",
+                Parameter("truth", ...),
+                ".",
             )
         require_choice(truth, adata.obsm, "`obsm` entry")
         true_names, truth = stored_labels(adata, truth)[0], adata.obsm[truth]
@@ -74,7 +76,7 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = Fal
 
 
 def merge_truth(truth: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
-    """Add up the truth's fine types too, unless it has their sum already. A sum with a gap is a gap."""
+    """Add up the truth's fine types too, unless it has their sum already. A sum with a missing value is missing."""
     new = {old: label for old, label in labels.items() if label not in truth.columns}
     return truth.T.groupby(lambda name: new.get(name, name), sort=False).agg(lambda part: part.sum(skipna=False)).T
 
@@ -104,16 +106,30 @@ def pair_with_truth(
         guessed = {unpaired_true[row]: unpaired[column] for row, column in pairs}
         partner |= guessed
         if warn_of_guesses and (named := [name for name in guessed.values() if not name[-1:].isdecimal()]):
-            warn(f"The truth has no {listing(named)}, so these were paired by correlation. `merge=` maps the names.")
+            warn(
+                f"The truth has no {listing(named)}, so these were paired by correlation. ",
+                Parameter("merge", ...),
+                " maps the names.",
+            )
     if not partner:
         raise InputError(
             f"The truth's types ({listing(truth.columns)}) are none of the estimated ones "
-            f"({listing(estimate.columns)}). Map estimated names to the truth's with `merge=`."
+            f"({listing(estimate.columns)}). Map estimated names to the truth's with ",
+            Parameter("merge", ...),
+            ".",
         )
     if missed := [name for name in truth.columns if name not in partner]:
-        warn(f"Nothing was estimated for {listing(missed)}, which is scored as 0. `merge=` maps names to the truth's.")
+        warn(
+            f"Nothing was estimated for {listing(missed)}, which is scored as 0. ",
+            Parameter("merge", ...),
+            " maps names to the truth's.",
+        )
     if extra := [name for name in estimate.columns if name not in partner.values()]:
-        warn(f"The truth has nothing for {listing(extra)}, which is not scored. `merge=` maps names to the truth's.")
+        warn(
+            f"The truth has nothing for {listing(extra)}, which is not scored. ",
+            Parameter("merge", ...),
+            " maps names to the truth's.",
+        )
     paired = {name: estimate[partner[name]].to_numpy() if name in partner else 0.0 for name in truth.columns}
     return pd.DataFrame(paired, index=truth.index), [partner.get(name, "") for name in truth.columns]
 

@@ -15,7 +15,7 @@ from anndata.utils import make_index_unique
 
 from .._adata.check import looks_log_scaled
 from .._utils.matrix import indicator
-from .._utils.messages import InputError, listing, logger, progress, require_choice, warn
+from .._utils.messages import InputError, Parameter, listing, logger, progress, require_choice, warn
 from ._anndata import is_anndata, read_anndata
 from ._formats import Strand, read_any, sample_name
 from ._names import Axis, date_damaged, gene_axis
@@ -175,7 +175,9 @@ def oriented(table: Table, genes_in: Axis | None) -> Table:
     if genes_in is None:
         raise InputError(
             f"The names do not show whether the genes are the rows ({listing(rows, 3)}) or the columns "
-            f"({listing(columns, 3)}). Say which with `genes_in=` ('rows' or 'columns')."
+            f"({listing(columns, 3)}). Say which with ",
+            Parameter("genes_in", ...),
+            " ('rows' or 'columns').",
         )
     return table if genes_in == "rows" else table.transposed()
 
@@ -233,13 +235,17 @@ def _assemble(tables: Sequence[Table], files: Sequence[Path]) -> ad.AnnData:
             "If these are cells headed by their type, the file is a reference."
         )
     if "strand" in obs and obs["strand"].nunique() > 1:
-        warn("The libraries differ in strandedness (see `obs['strand']`). To count all alike, pass `strand=`.")
+        warn(
+            "The libraries differ in strandedness (see `obs['strand']`). To count all alike, pass ",
+            Parameter("strand", ...),
+            ".",
+        )
     values = np.empty((len(obs), len(genes)))
     np.concatenate([block.T for block in blocks], out=values)
-    if (has_gaps := np.isnan(values).any(axis=1)).any():
-        first = int(has_gaps.argmax())
+    if (has_missing := np.isnan(values).any(axis=1)).any():
+        first = int(has_missing.argmax())
         warn(
-            f"Values are missing in the samples {listing(obs.index[has_gaps])}; in the first, at "
+            f"Values are missing in the samples {listing(obs.index[has_missing])}; in the first, at "
             f"{listing(genes[np.isnan(values[first])])}. They were read as NaN."
         )
     return ad.AnnData(values, obs=typed(obs), var=typed(tables[0].rows.loc[genes]))

@@ -60,7 +60,7 @@ def find_layout(text: Text) -> Layout:
 
 
 def _is_wide(cells: list[str], width: int) -> bool:
-    """Titles, comments and export details fill a cell or two, and a row of group names leaves gaps."""
+    """Titles, comments and export details fill a cell or two, and a row of group names leaves blanks."""
     filled = sum(map(bool, cells))
     return filled >= width - 1 or (len(cells) >= width - 1 and filled > max(2, 0.6 * width))
 
@@ -118,14 +118,14 @@ def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
     ]
     if not values:
         raise InputError(f"None of the columns ({listing(header)}) holds expression values.")
-    strays = [header[place] for place in range(values[0], values[-1]) if not (is_numeric[place] or is_known[place])]
-    if strays:
-        warn(f"The columns {listing(strays)} stand among the data but hold text, so they were taken for annotation.")
+    textual = [header[place] for place in range(values[0], values[-1]) if not (is_numeric[place] or is_known[place])]
+    if textual:
+        warn(f"The columns {listing(textual)} stand among the data but hold text, so they were taken for annotation.")
     return name_column, values
 
 
 def _name_column(header: list[str], body: list[list[str]], is_text: list[bool]) -> int:
-    """The first column that can name every row. It may follow row numbers, coordinates or symbols with gaps."""
+    """The first column that can name every row. It may follow row numbers, coordinates or symbols with blanks."""
     if heads_samples(header[0]) or (not any(header) and is_summary(body[0][0])):
         return 0
     candidates = [place for place, name in enumerate(header) if is_text[place] or heads_genes(name)]

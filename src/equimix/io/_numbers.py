@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError
+from .._utils.messages import InputError, Parameter
 from .._utils.types import Floats
 
 Decimal: TypeAlias = Literal[".", ","]
@@ -68,7 +68,9 @@ def to_numbers(cells: Sequence[str], decimal: Decimal | None, separator: str, pl
             if not (bare >= 1000).any():
                 raise InputError(
                     f"The value {describe(differs)} may have a decimal mark or a mark between thousands. State the "
-                    "decimal mark with `decimal=` ('.' or ',')."
+                    "decimal mark with ",
+                    Parameter("decimal", ...),
+                    " ('.' or ',').",
                 )
             decimal = "," if "," in spellings[differs.argmax()] else "."
         else:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from .. import pp
 from .._adata.genes import are_probes
-from .._utils.messages import InputError, listing, warn
+from .._utils.messages import InputError, Parameter, listing, warn
 from .._utils.types import Scale
 from ..pp._reference import Reference
 from ..reference import is_saved_reference, read_fields
@@ -81,7 +81,8 @@ def read_reference(
         if not isinstance(source, Reference):
             return pp.reference(source, **options)  # type: ignore[arg-type]
     if options:
-        raise InputError(f"{path} is a finished reference, which {listing(options)} cannot change. Leave them out.")
+        named = tuple((", " * bool(place), Parameter(name)) for place, name in enumerate(options))
+        raise InputError(f"{path} is a finished reference, which ", named, " cannot change. Leave them out.")
     return source
 
 
@@ -103,7 +104,9 @@ def open_source(
     with reading(path):
         source = read_10x(path) if path.is_dir() else _read_table(path, genes_in, decimal, sheet)
     if path.is_dir() and labels is None:
-        raise InputError(f"{path} holds no cell types. Give a table of barcodes and types with `labels=`.")
+        raise InputError(
+            f"{path} holds no cell types. Give a table of barcodes and types with ", Parameter("labels", ...), "."
+        )
     yield _labelled(source, labels)
 
 

@@ -47,14 +47,14 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
     _refuse_ragged(names, labels, len(layout.header))
     labels = labels.drop(columns=len(layout.header))
 
-    is_gap = np.isnan(values.data if sparse.issparse(values) else values)
+    is_missing = np.isnan(values.data if sparse.issparse(values) else values)
     has_values = np.ones(len(names), dtype=bool)
     header = np.array(layout.header, dtype=object)[layout.value_columns]
-    if is_gap.any():
+    if is_missing.any():
         values = values.toarray() if sparse.issparse(values) else values
-        is_gap = np.isnan(values)
-        has_values = ~is_gap.all(axis=1)
-        is_spacer = is_gap.all(axis=0) & (header == "")
+        is_missing = np.isnan(values)
+        has_values = ~is_missing.all(axis=1)
+        is_spacer = is_missing.all(axis=0) & (header == "")
         values, header = (values[:, ~is_spacer], header[~is_spacer]) if is_spacer.any() else (values, header)
     if layout.has_header and (header == "").any():
         place = int((header == "").argmax())

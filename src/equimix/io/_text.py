@@ -21,7 +21,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from .._utils.messages import InputError, listing, require_choice
+from .._utils.messages import InputError, Parameter, listing, require_choice
 
 PathLike: TypeAlias = str | os.PathLike[str]
 #: The number of the line on which a row ends, and its cells.
@@ -49,7 +49,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: ", error) from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: This is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
     except (OSError, EOFError, zlib.error, BadZipFile, csv.Error, pd.errors.ParserError) as error:
@@ -83,7 +83,9 @@ class Text:
         elif len(filled) > 1:
             raise InputError(
                 f"Several worksheets hold a table ({listing(filled)}). Keep one, or for a bulk or reference table "
-                "choose it with `sheet=`."
+                "choose it with ",
+                Parameter("sheet", ...),
+                ".",
             )
         cells = sheets[sheet or next(iter(filled or sheets))]
         # Commas between the cells vouch for decimal points, as only real numbers can.

@@ -12,7 +12,7 @@ import pandas as pd
 from .._adata.store import Result, read_result, result_keys
 from .._adata.truth import merge_truth, pair_with_truth, read_truth, truth_in
 from .._utils import metrics
-from .._utils.messages import InputError, listing, warn
+from .._utils.messages import InputError, Parameter, listing, warn
 from ..reference import renaming
 from . import _style as style
 
@@ -29,7 +29,7 @@ def accuracy(
     truth: str | pd.DataFrame | None = None,
     merge: Mapping[str, str | Iterable[str]] | None = None,
 ) -> Figure:
-    """Draw the estimate against the truth, and each type's error beside that of equal shares.
+    """Draw the estimate against the truth, and each type's error beside that of equal proportions.
 
     Parameters
     ----------
@@ -66,7 +66,7 @@ def accuracy(
     baseline = metrics.by_column(known.to_numpy(), equal)["rmse"]
     right.vlines(baseline, np.arange(len(names)) - 0.4, np.arange(len(names)) + 0.4, color="black")
     style.label_y(right, names)
-    right.set(xlabel="RMSE", title="Error by type (lines: equal shares)")
+    right.set(xlabel="RMSE", title="Error by type (lines: equal guess)")
     return figure
 
 
@@ -89,7 +89,7 @@ def against_truth(
                 lower, upper = (bound[:, result.cell_types.index(other)] for bound in result.bounds)
                 ax.vlines(known[name], lower, upper, color=colors[name], linewidth=0.7, alpha=0.4)
     _scatter(ax, known, estimate, colors)
-    ax.set(xlabel="Truth", ylabel=f"Estimated {style.share_label(result)[0].lower()}{style.share_label(result)[1:]}")
+    ax.set(xlabel="Truth", ylabel=style.proportion_label(result).replace("Proportion", "Estimated proportion"))
     return estimate, colors
 
 
@@ -134,11 +134,11 @@ def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
     if keys is None:  # named types first, so that unnamed components are paired with them
         keys = sorted(result_keys(adata), key=lambda key: adata.uns.get(key, {}).get("function", key) == "iecp")
     if isinstance(keys, str) or len(keys) < 2:
-        raise InputError("Agreement needs two results. Run another method with its own `key_added`.")
+        raise InputError("Agreement needs two results. Run another method with its own ", Parameter("key_added"), ".")
     first, *others = results = [read_result(adata, key) for key in keys]
     if len({result.unit for result in results} - {None}) > 1:
         in_rna = [key for key, result in zip(keys, results, strict=True) if result.unit == "rna"]
-        warn(f"{listing(in_rna)} are shares of RNA and the others shares of cells, so they differ by cell size too.")
+        warn(f"{listing(in_rna)} are proportions of RNA and the others of cells, so they differ by cell size too.")
     base, colors = pd.DataFrame(first.proportions, columns=first.cell_types), style.type_colors(first)
     figure, axes = style.panels(len(keys), 4 + style.text_width(colors) / 2, max(3.8, 1 + 0.17 * len(colors)))
     correlations = {}

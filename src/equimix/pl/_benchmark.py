@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, require_choice
+from .._utils.messages import Function, InputError, require_choice
 from . import _style as style
 from ._proportions import draw_boxes
 
@@ -40,7 +40,9 @@ def benchmark(table: pd.DataFrame, metric: Literal["rmse", "ccc", "r"] = "rmse")
     require_choice(metric, ("rmse", "ccc", "r"), "metric")
     labels = ["method", "matching", "condition", "cell_type"]
     if not isinstance(table, pd.DataFrame) or not {*labels, "repeat", "sample", metric} <= {*table} or table.empty:
-        raise InputError("Expected the table that `tl.benchmark` returns, with its columns and at least one row.")
+        raise InputError(
+            "Expected the table that ", Function("tl.benchmark"), " returns, with its columns and at least one row."
+        )
     table = table.astype(dict.fromkeys(labels, str))
     return _boxes(table) if metric == "rmse" else _heatmaps(table, metric)
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from .._adata.store import Result, read_result, resolve_key
 from .._adata.truth import read_truth, truth_in
-from .._utils.messages import InputError, require_count
+from .._utils.messages import Function, InputError, require_count
 from . import _style as style
 from ._accuracy import against_truth
 from ._proportions import proportions
@@ -37,7 +37,7 @@ def fit(adata: AnnData, key: str | None = None, *, n_genes: int = 15) -> Figure:
 
     Returns
     -------
-    A figure: the samples ranked by fit and by unexplained share, flagged ones in red; and, with a reference, the genes.
+    A figure: the samples ranked by fit and by unexplained fraction, flagged ones in red; with a reference, the genes.
 
     Examples
     --------
@@ -52,7 +52,13 @@ def fit(adata: AnnData, key: str | None = None, *, n_genes: int = 15) -> Figure:
     result = read_result(adata, key)
     measures = [name for name in ("fit", "unexplained") if name in result.obs]
     if not measures:
-        raise InputError("This result holds no measure of fit. Run `tl.deconvolve` or `tl.iecp` on these samples.")
+        raise InputError(
+            "This result holds no measure of fit. Run ",
+            Function("tl.deconvolve"),
+            " or ",
+            Function("tl.iecp"),
+            " on these samples.",
+        )
     figure, axes = style.panels(len(measures) + ("misfit" in result.var), 4, max(3.8, 1 + 0.18 * n_genes))
     for ax, measure in zip(axes, measures, strict=False):
         _ranked(ax, adata, result, measure)
@@ -98,12 +104,12 @@ def _ranked(ax: Axes, adata: AnnData, result: Result, measure: str) -> None:
     # A fixed least range keeps small differences from looking alarming.
     shortfall = 1 - values[order] if is_fit else values[order]
     # All but the worst fifth lie below the list, and must leave it a third of the height.
-    reach = max(0.2 if is_fit else 0.25, 1.05 * np.nanmax(shortfall), 1.5 * shortfall[len(order) // 5])
-    ax.set_ylim((1 - reach, 1) if is_fit else (0, reach))
-    if reach > 1:
+    span = max(0.2 if is_fit else 0.25, 1.05 * np.nanmax(shortfall), 1.5 * shortfall[len(order) // 5])
+    ax.set_ylim((1 - span, 1) if is_fit else (0, span))
+    if span > 1:
         ax.set_yticks(np.linspace(0, 1, 5))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    ax.set(xlabel="Samples, worst first", ylabel="Fit" if is_fit else "Unexplained share")
+    ax.set(xlabel="Samples, worst first", ylabel="Fit" if is_fit else "Unexplained fraction")
     verdict = f"{flagged.sum():,} of {adata.n_obs:,} samples flagged" if "flagged" in result.obs else "Unexplained"
     ax.set_title("Fit" if is_fit else verdict)
 

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from .. import tl
 from .._adata.store import Result, read_result, resolve_key
 from .._utils.matrix import closure
-from .._utils.messages import InputError, listing
+from .._utils.messages import Function, InputError, Parameter, listing
 from .._utils.metrics import match_columns
 from .._utils.types import Floats
 from . import _style as style
@@ -73,7 +73,9 @@ def simplex(
     is_single = key is None or isinstance(key, str)
     keys = [resolve_key(adata, key)] if key is None or isinstance(key, str) else list(key) or [resolve_key(adata, None)]
     if ax is not None and not is_single:
-        raise InputError("Several results need a figure of their own. Leave out `ax`, or give one key.")
+        raise InputError(
+            "Several results need a figure of their own. Leave out ", Parameter("ax"), ", or give one key."
+        )
     results = [read_result(adata, name) for name in keys]
     first = results[0]
     if any(len(result.cell_types) != len(first.cell_types) for result in results):
@@ -114,15 +116,15 @@ def _simplex_panel(
     known: Mapping[str, Iterable[str]] | None,
 ) -> dict[str, str | Artist]:
     profiles = _profiles(result, key)[:, [result.cell_types.index(name) for name in colors]]
-    corners, places = simplex_positions(profiles)
+    corners, positions = simplex_positions(profiles)
     if len(colors) == 2:
-        places[:, 1] = 1.6 * pd.Series(profiles.sum(axis=1)).rank(pct=True) - 0.8
-    shown = places[:: -(-len(places) // _MAX_GREY_GENES)]
+        positions[:, 1] = 1.6 * pd.Series(profiles.sum(axis=1)).rank(pct=True) - 0.8
+    shown = positions[:: -(-len(positions) // _MAX_GREY_GENES)]
     ax.plot(*shown.T, color=style.FAINT, **style.dots(len(shown)))
     ax.fill(*corners.T, fill=False, edgecolor=style.FAINT, linewidth=0.8)
     symbols: dict[str, str | Artist] = {}
     if "ceg" in result.var and (is_ceg := result.var["ceg"].astype(bool)).any():
-        ax.plot(*places[is_ceg].T, color="black", **style.dots(max(len(shown), 3000)))
+        ax.plot(*positions[is_ceg].T, color="black", **style.dots(max(len(shown), 3000)))
         symbols["CEG"] = Line2D([], [], color="black", marker=".", linestyle="")
     if known is None:
         found = tl.markers(adata, key)
@@ -134,7 +136,7 @@ def _simplex_panel(
     # Markers under other names than the corners' take colours that no corner has.
     marker_colors = style.colors_of([*colors, *(name for name in chosen if name not in colors)], colors)
     for name, genes in chosen.items():
-        ax.plot(*places[adata.var_names.isin(genes)].T, color=marker_colors[name], **style.dots(400))
+        ax.plot(*positions[adata.var_names.isin(genes)].T, color=marker_colors[name], **style.dots(400))
         if name not in colors or len(colors) > _NAMED_CORNERS:
             symbols[name] = marker_colors[name]
     ax.scatter(
@@ -189,7 +191,13 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
         adata, key, other=False, n_genes=int(np.clip(80 // len(names), 1, 8)) if n_genes is None else n_genes
     )
     if found.empty:
-        raise InputError("No gene is specific enough to mark a type. `tl.markers(min_score=0)` lists the best ones.")
+        raise InputError(
+            "No gene is specific enough to mark a type. ",
+            Function("tl.markers"),
+            " with ",
+            Parameter("min_score", 0),
+            " lists the best ones.",
+        )
     genes = found["gene"].tolist()
     rows = pd.Series(range(adata.n_vars), index=adata.var_names).groupby(level=0).first()[genes].to_numpy()
     size = (
@@ -198,7 +206,7 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     )
     ax = style.panel(ax, *size)
     table = pd.DataFrame(closure(profiles[rows]).T, index=names, columns=genes)
-    style.heatmap(ax, table, "Share of expression", limits=(0, 1), cmap="Purples")
+    style.heatmap(ax, table, "Proportion of expression", limits=(0, 1), cmap="Purples")
     ax.set_xticks(
         range(len(genes)),
         map(style.literal, genes),

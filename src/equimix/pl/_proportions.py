@@ -49,10 +49,11 @@ def proportions(
         ``"bars"`` stacks a bar for each sample; beyond 600 samples a bar is the mean of neighbours. ``"types"`` draws
         a box for each cell type and group, with a point for each sample.
     sort_by
-        The cell type by whose share to sort the bars. By default up to 60 samples keep their order, and more are
+        The cell type by whose proportion to sort the bars. By default up to 60 samples keep their order, and more are
         sorted by the type that varies most.
     other
-        Draw shares of the whole sample, with the unexplained share in grey. By default, if that is over a tenth of any.
+        Draw proportions of the whole sample, with the unexplained fraction in grey. By default, if that is over a
+        tenth of any.
     ax
         Where to draw; by default a new figure.
 
@@ -87,7 +88,7 @@ def proportions(
         ax = style.panel(ax, width, 4 + 0.8 * min(3, below) + (len(groups) > 4))
         _bars(ax, result, _order(result, codes, sort_by), codes, adata.obs_names.tolist(), list(groups))
         style.legend(ax, style.type_colors(result), reverse=True)
-    ax.set_ylabel(style.share_label(result))
+    ax.set_ylabel(style.proportion_label(result))
     return ax
 
 

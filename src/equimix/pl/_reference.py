@@ -54,7 +54,7 @@ def reference(reference: Reference, separability: pd.DataFrame | None = None) ->
         axes[0].spines["bottom"].set_visible(False)
         style.label_y(axes[0], names)
     style.heatmap(axes[-2], similarity, "Correlation", limits=(-1, 1), cmap="RdBu")
-    style.heatmap(axes[-1], spillover, "Share of the row's pure sample", limits=(0, 1), cmap="Purples")
+    style.heatmap(axes[-1], spillover, "Proportion of the row's pure sample", limits=(0, 1), cmap="Purples")
     for row, column in np.argwhere(merge.eq(True).to_numpy()):
         axes[-1].add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, edgecolor=style.ALERT, linewidth=1.2))
     axes[-2].set_title("Similarity")

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from .._adata.store import read_result
-from .._utils.messages import InputError, require_choice
+from .._utils.messages import Function, InputError, require_choice
 from . import _style as style
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = Non
     """
     history = read_result(adata, key).details.get("history")
     if not isinstance(history, pd.DataFrame) or "n_ceg" not in history:
-        raise InputError("Only a result of `tl.iecp` has rounds to draw.")
+        raise InputError("Only a result of ", Function("tl.iecp"), " has rounds to draw.")
     ax = style.panel(ax, 5.5, 3.6)
     counts = ax.twinx()
     counts.spines["top"].set_visible(False)
@@ -90,7 +90,7 @@ def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | Non
     '5 types'
     """
     if not isinstance(table, pd.DataFrame) or not {"criterion", "n_types", "value", "chosen", "plausible"} <= {*table}:
-        raise InputError("Expected the table that `tl.choose_n_types` returns.")
+        raise InputError("Expected the table that ", Function("tl.choose_n_types"), " returns.")
     criterion = table["criterion"].iloc[0] if criterion is None else criterion
     require_choice(criterion, table["criterion"].unique(), "criterion")
     rows = table[table["criterion"] == criterion]
@@ -106,8 +106,8 @@ def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | Non
         ax.set_yscale("log")
         ax.yaxis.set_major_formatter("{x:g}")
         ax.yaxis.set_minor_formatter("{x:g}" if rows["value"].max() < 10 * rows["value"].min() else "")
-    doubt = f", but {plausible.min()} to {plausible.max()} are plausible" if len(plausible) > 1 else ""
-    title = "".join(f"{count} types{doubt}" for count in chosen["n_types"])
+    caveat = f", but {plausible.min()} to {plausible.max()} are plausible" if len(plausible) > 1 else ""
+    title = "".join(f"{count} types{caveat}" for count in chosen["n_types"])
     ax.set(xlabel="Number of cell types", ylabel=label, title=title)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax

@@ -1,4 +1,4 @@
-"""What all plots share: colours, text shown as typed, legends and empty panels."""
+"""What all plots have in common: colours, text shown as typed, legends and empty panels."""
 
 from __future__ import annotations
 
@@ -54,9 +54,12 @@ def type_colors(result: Result) -> dict[str, str]:
     return colors_of(result.cell_types, result.colors)
 
 
-def share_label(result: Result) -> str:
-    """What the proportions are shares of."""
-    return {"cells": "Share of cells", "rna": "Share of RNA"}.get(result.unit or "", "Proportion")
+def proportion_label(result: Result) -> str:
+    """The axis label that states the proportions' unit."""
+    return {"cells": "Proportion of cells", "rna": "Proportion of RNA"}.get(result.unit or "", "Proportion")
+
+
+share_label = proportion_label
 
 
 def literal(name: object, most: int = 60) -> str:
@@ -183,5 +186,5 @@ def groups_of(adata: AnnData, groupby: str | None) -> tuple[np.ndarray, dict[str
             "Bin them, for example with `pandas.qcut`."
         )
     given = dict(zip(names, _GROUP_COLORS, strict=False)) | given
-    gaps = {"(missing)": FAINT} if column.isna().any() else {}
-    return np.where(column.isna(), len(names), column.codes), colors_of(names, given) | gaps
+    missing = {"(missing)": FAINT} if column.isna().any() else {}
+    return np.where(column.isna(), len(names), column.codes), colors_of(names, given) | missing

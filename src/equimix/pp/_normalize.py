@@ -8,7 +8,7 @@ import numpy as np
 
 from .._adata.check import check_bulk, require_anndata
 from .._utils.matrix import require_memory
-from .._utils.messages import InputError, require_choice
+from .._utils.messages import InputError, Parameter, require_choice
 from .._utils.storable import storable_name
 from .._utils.types import Floats, Scale
 
@@ -63,12 +63,22 @@ def normalize(
     require_anndata(adata)
     require_choice(method, get_args(Normalization), "normalisation")
     if not isinstance(key_added, str) or storable_name(key_added) != key_added or key_added == layer:
-        raise InputError(f"`key_added` must be plain text without a slash, and not the input layer: not {key_added!r}.")
+        raise InputError(
+            Parameter("key_added"), f" must be plain text without a slash, and not the input layer: not {key_added!r}."
+        )
     own = [str(name) for name in adata.uns.get(_OWN_LAYERS, ())]
     if key_added in adata.layers and key_added not in own:
-        raise InputError(f"The layer {key_added!r} holds other data. Choose another `key_added`, or delete the layer.")
+        raise InputError(
+            f"The layer {key_added!r} holds other data. Choose another ",
+            Parameter("key_added"),
+            ", or delete the layer.",
+        )
     if adata.isbacked and adata.is_view and not copy:
-        raise InputError("A slice of a backed AnnData cannot take a layer. Pass `copy=True`, or `adata.to_memory()`.")
+        raise InputError(
+            "A slice of a backed AnnData cannot take a layer. Pass ",
+            Parameter("copy", True),
+            ", or `adata.to_memory()`.",
+        )
     require_memory(8 * adata.n_obs * adata.n_vars, "The normalised layer", "Normalise fewer samples or genes.")
     values = normalized(check_bulk(adata, layer=layer, scale=scale).read(), method)
     if copy:

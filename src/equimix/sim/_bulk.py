@@ -35,11 +35,13 @@ def simulated_bulk(
     shown = [name for name in cell_types if name not in hidden]
     obs, obsm = obs.copy(), {}
     for ending, amounts in (("", cells), ("_rna", rna)):
-        shares = closure(amounts.astype(np.float64))
+        proportions = closure(amounts.astype(np.float64))
         if hidden:
-            obs[f"hidden{ending}"] = shares[:, ~is_shown].sum(axis=1)
-            shares = np.where(shares[:, is_shown].any(axis=1, keepdims=True), closure(shares[:, is_shown]), np.nan)
-        obsm[f"truth{ending}"] = storable_table(shares, obs.index, shown)
+            obs[f"hidden{ending}"] = proportions[:, ~is_shown].sum(axis=1)
+            proportions = np.where(
+                proportions[:, is_shown].any(axis=1, keepdims=True), closure(proportions[:, is_shown]), np.nan
+            )
+        obsm[f"truth{ending}"] = storable_table(proportions, obs.index, shown)
     labels = storable({"cell_types": shown, "colors": [colors.get(name, "") for name in shown]})
     return AnnData(values, obs=obs, var=var.copy(), obsm=obsm, uns={"simulated": True, "truth": labels})
 

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, listing, require_choice, require_count
+from .._utils.messages import InputError, Parameter, listing, require_choice, require_count
 from .._utils.storable import storable_name
 from .._utils.types import Floats, Ints
 from ..reference.mixing import Kind
@@ -39,41 +39,58 @@ def read_design(composition: object, n_samples: int | None, cell_types: list[str
         require_choice(composition, [*get_args(Kind), "mirror"], "composition")
         return Design(int(n_samples or DEFAULT_SAMPLES), kind=composition)
     if isinstance(composition, Mapping | pd.Series):
-        return Design(int(n_samples or DEFAULT_SAMPLES), given=_shares(pd.DataFrame([dict(composition)]), cell_types))
+        return Design(
+            int(n_samples or DEFAULT_SAMPLES), given=_proportions(pd.DataFrame([dict(composition)]), cell_types)
+        )
     if not isinstance(composition, pd.DataFrame) or composition.empty:
-        raise InputError("`composition` must be a name, a samples x cell types DataFrame or a dict of shares by type.")
-    shares = _shares(composition, cell_types)
-    if len(shares) == 1 and n_samples not in (None, 1):
-        return Design(int(n_samples), given=shares)
-    if n_samples not in (None, len(shares)):
-        raise InputError(f"`composition` has {len(shares):,} rows but `n_samples` is {n_samples:,}. Leave that out.")
+        raise InputError(
+            Parameter("composition"),
+            " must be a name, a samples x cell types DataFrame or a dict of proportions by type.",
+        )
+    proportions = _proportions(composition, cell_types)
+    if len(proportions) == 1 and n_samples not in (None, 1):
+        return Design(int(n_samples), given=proportions)
+    if n_samples not in (None, len(proportions)):
+        raise InputError(
+            Parameter("composition"),
+            f" has {len(proportions):,} rows but ",
+            Parameter("n_samples"),
+            f" is {n_samples:,}. Leave that out.",
+        )
     names = composition.index.astype(str).rename(None)
     if not names.is_unique:
-        raise InputError(f"`composition` has several rows named {listing(names[names.duplicated()])}. Rename them.")
-    return Design(len(shares), given=shares, names=None if isinstance(composition.index, pd.RangeIndex) else names)
+        raise InputError(
+            Parameter("composition"), f" has several rows named {listing(names[names.duplicated()])}. Rename them."
+        )
+    return Design(
+        len(proportions), given=proportions, names=None if isinstance(composition.index, pd.RangeIndex) else names
+    )
 
 
-def _shares(table: pd.DataFrame, cell_types: list[str]) -> Floats:
+def _proportions(table: pd.DataFrame, cell_types: list[str]) -> Floats:
     # The columns of an earlier result or truth have their slashes replaced.
     stored = {storable_name(name): name for name in cell_types}
     names = pd.Index([name if name in cell_types else stored.get(name, name) for name in map(str, table.columns)])
     for name in names:
         require_choice(name, cell_types, "cell type")
     if not names.is_unique:
-        raise InputError(f"`composition` has several columns for {listing(names[names.duplicated()])}.")
+        raise InputError(Parameter("composition"), f" has several columns for {listing(names[names.duplicated()])}.")
     numbers = table.set_axis(names, axis=1).apply(pd.to_numeric, errors="coerce")
-    shares = numbers.reindex(columns=cell_types, fill_value=0).to_numpy(np.float64, na_value=np.nan)
-    if (bad := ~(shares >= 0).all(axis=1)).any():
-        raise InputError(f"`composition` has negative, missing or non-numeric shares in {listing(table.index[bad])}.")
-    totals = shares.sum(axis=1)
-    # Shares that were typed with two decimals, such as three thirds, are meant to sum to 1.
+    proportions = numbers.reindex(columns=cell_types, fill_value=0).to_numpy(np.float64, na_value=np.nan)
+    if (bad := ~(proportions >= 0).all(axis=1)).any():
+        raise InputError(
+            Parameter("composition"),
+            f" has negative, missing or non-numeric proportions in {listing(table.index[bad])}.",
+        )
+    totals = proportions.sum(axis=1)
+    # Proportions that were typed with two decimals, such as three thirds, are meant to sum to 1.
     if (bad := np.abs(totals - 1) > 0.0101).any():
         fix = "Divide percentages by 100." if np.allclose(totals, 100, atol=1) else "Divide each row by its sum."
         raise InputError(
             f"Compositions must sum to 1, but those of {listing(table.index[bad])} do not: the first sums to "
             f"{totals[bad][0]:.4g}. {fix}"
         )
-    return shares / totals[:, None]
+    return proportions / totals[:, None]
 
 
 def per_sample(value: object, n_samples: int, what: str, most: int) -> Ints:

@@ -12,7 +12,7 @@ import pandas as pd
 from .. import pp
 from .._adata.cells import find_counts, group_cells, read_origin, read_types, require_cells, type_colors
 from .._utils.matrix import closure, indicator, require_memory, row_blocks
-from .._utils.messages import InputError, listing, require_choice
+from .._utils.messages import InputError, Parameter, Phrase, listing, require_choice
 from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Modality, Seed
 from ..reference import UNKNOWN, Reference, known_names, mixing
@@ -49,7 +49,7 @@ def mixtures(
     """Simulate bulk samples of known composition.
 
     From single cells, each mixture adds up cells of one donor in one condition, drawn with replacement. A type that
-    the donor lacks gets a share of 0. From a table of profiles, each mixture is a weighted sum of the rows.
+    the donor lacks gets a proportion of 0. From a table of profiles, each mixture is a weighted sum of the rows.
 
     Parameters
     ----------
@@ -64,11 +64,11 @@ def mixtures(
     composition
         ``"dirichlet"``; ``"even"``; ``"sparse"`` (Dirichlet on a random subset of types); ``"pure"`` (each type in
         turn); ``"mirror"`` (cells drawn at the donor's own frequencies); a samples x types table; or one dict of
-        shares for all samples. A given composition goes to a donor that has all its types.
+        proportions for all samples. A given composition goes to a donor that has all its types.
     concentration
         Of the Dirichlet distribution; higher is more even. By default 1 for cells and 3 for a table.
     n_cells
-        Cells in a mixture, for all samples or for each: 500 by default. A table is by default mixed in exact shares.
+        Cells in a mixture, for all samples or for each: 500 by default. A table is by default mixed exactly.
     depth
         Reads to draw from each mixture. By default cells keep all their counts, and a table's values stay fractional.
     noise
@@ -88,9 +88,9 @@ def mixtures(
     Samples x genes, with:
 
     ``obsm["truth"]``, ``obsm["truth_rna"]``
-        Each type's realised share of the cells, and of the counts. With ``hide``, shares among the other types.
+        Each type's realised proportion of the cells, and of the counts. With ``hide``, among the other types.
     ``obs``
-        ``n_cells`` and the annotations of each mixture's donor. With ``hide``, the shares ``hidden`` and
+        ``n_cells`` and the annotations of each mixture's donor. With ``hide``, the proportions ``hidden`` and
         ``hidden_rna``.
 
     Examples
@@ -104,26 +104,35 @@ def mixtures(
     is_table, generator = isinstance(source, pd.DataFrame | Reference), np.random.default_rng(rng)
     concentration = (3.0 if is_table else 1.0) if concentration is None else concentration
     if not (isinstance(concentration, Real) and 0 < concentration < np.inf):
-        raise InputError(f"`concentration` must be a positive number, not {concentration!r}.")
+        raise InputError(Parameter("concentration"), f" must be a positive number, not {concentration!r}.")
     if not (isinstance(noise, Real) and 0 <= noise <= 10):
-        raise InputError(f"`noise` is a standard deviation from 0 to 10, such as 0.2, not {noise!r}.")
+        raise InputError(Parameter("noise"), f" is a standard deviation from 0 to 10, such as 0.2, not {noise!r}.")
     if is_table:
         if layer is not None or not {donor, condition} <= {"auto", None}:
-            raise InputError("`donor`, `condition` and `layer` can be used only with single cells in an AnnData.")
+            raise InputError(
+                Parameter("donor"),
+                ", ",
+                Parameter("condition"),
+                " and ",
+                Parameter("layer"),
+                " can be used only with single cells in an AnnData.",
+            )
         profiles = _profiles_per_cell(source, modality)
         _check_table(profiles, modality, composition, depth)
         cell_types, colors = list(profiles.index), {}
     else:
         require_cells(source)
         if noise or assay_of(modality).is_bounded:
-            raise InputError("`noise` and methylation are for a table of profiles. Single cells bring their own noise.")
+            raise InputError(
+                Parameter("noise"), " and methylation are for a table of profiles. Single cells bring their own noise."
+            )
         types, counts = read_types(source, cell_type), find_counts(source, layer)
         cell_types, colors = list(types.categories), type_colors(source, cell_type)
         n_cells = 500 if n_cells is None else n_cells
 
     hidden = known_names(hide, cell_types, "cell type")
     if set(hidden) == set(cell_types):
-        raise InputError("`hide` names every cell type; leave at least one.")
+        raise InputError(Parameter("hide"), " names every cell type; leave at least one.")
     design = read_design(composition, n_samples, cell_types)
     n_genes = len(profiles.columns) if is_table else len(counts.var)
     job, fix = f"Making {design.n_samples:,} mixtures", "Make them in several smaller calls."
@@ -133,8 +142,8 @@ def mixtures(
     obs = pd.DataFrame(index=design.sample_names())
 
     if is_table:
-        shares = _compositions(design, len(cell_types), concentration, generator)
-        amounts = shares if totals is None else mixing.cell_numbers(shares, totals)
+        proportions = _compositions(design, len(cell_types), concentration, generator)
+        amounts = proportions if totals is None else mixing.cell_numbers(proportions, totals)
         values, rna = _mix_profiles(profiles.to_numpy(), closure(amounts), noise, modality, generator)
         var = pd.DataFrame(index=profiles.columns)
     else:
@@ -174,11 +183,15 @@ def _profiles_per_cell(source: pd.DataFrame | Reference, modality: Modality) -> 
 
 def _check_table(profiles: pd.DataFrame, modality: Modality, composition: object, depth: object) -> None:
     if isinstance(composition, str) and composition == "mirror":
-        raise InputError("A table of profiles has no composition to mirror. Give the shares as `composition=`.")
+        raise InputError(
+            "A table of profiles has no composition to mirror. Give the proportions as ",
+            Parameter("composition", ...),
+            ".",
+        )
     if profiles.to_numpy().max() > assay_of(modality).maximum:
         raise InputError("For methylation the table must hold beta values (0 to 1). Divide percentages by 100.")
     if depth is not None and not assay_of(modality).has_library_size:
-        raise InputError("Beta values have no read `depth`. Use `noise` instead.")
+        raise InputError("Beta values have no read ", Parameter("depth"), ". Use ", Parameter("noise"), " instead.")
 
 
 def _compositions(
@@ -190,16 +203,16 @@ def _compositions(
 
 
 def _mix_profiles(
-    profiles: Floats, shares: Floats, noise: float, modality: Modality, rng: np.random.Generator
+    profiles: Floats, proportions: Floats, noise: float, modality: Modality, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The mixtures, and the signal that each type gives to each."""
-    values = shares @ profiles
+    values = proportions @ profiles
     if not (assay := assay_of(modality)).has_cell_size:
-        return (assay.with_noise(values, rng.normal(0, noise, values.shape)) if noise else values), shares
-    rna = shares * profiles.sum(axis=1)
-    for rows in row_blocks(len(shares), profiles.size) if noise else ():
+        return (assay.with_noise(values, rng.normal(0, noise, values.shape)) if noise else values), proportions
+    rna = proportions * profiles.sum(axis=1)
+    for rows in row_blocks(len(proportions), profiles.size) if noise else ():
         factors = rng.lognormal(-(noise**2) / 2, noise, (rows.stop - rows.start, *profiles.shape))
-        parts = shares[rows, :, None] * profiles * factors
+        parts = proportions[rows, :, None] * profiles * factors
         values[rows], rna[rows] = parts.sum(axis=1), parts.sum(axis=2)
     return values, rna
 
@@ -228,11 +241,13 @@ def _plan(
             raise InputError(
                 f"No donor has, in one condition, all the types of {listing(design.sample_names()[unmet])}; for the "
                 f"first, the closest lacks {listing(np.array(cell_types)[lacking])}. Change the composition, or pool "
-                "the cells with `donor=None, condition=None`."
+                "the cells with ",
+                Phrase("`donor=None, condition=None`", "a file without donor and condition columns"),
+                ".",
             )
         return numbers, pools
     pools = np.resize(rng.permutation(len(stock)), design.n_samples)
     if design.kind == "mirror":
         return rng.multinomial(totals, closure(stock[pools])), pools
-    shares = _compositions(design, len(cell_types), concentration, rng, stock[pools] > 0)
-    return mixing.cell_numbers(shares, totals), pools
+    proportions = _compositions(design, len(cell_types), concentration, rng, stock[pools] > 0)
+    return mixing.cell_numbers(proportions, totals), pools

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._adata.cells import find_counts, group_cells, read_labels, read_types, require_cells, type_colors
-from .._utils.messages import InputError, listing, warn
+from .._utils.messages import InputError, Parameter, listing, warn
 from ._bulk import sample_names, shared_annotations, simulated_bulk
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def pseudobulk(
     Samples x genes as float64 sums, with:
 
     ``obsm["truth"]``, ``obsm["truth_rna"]``
-        Each type's share of the cells, and of the counts.
+        Each type's proportion of the cells, and of the counts.
     ``obs``
         ``n_cells``, and every annotation that is the same for all the cells of each sample.
 
@@ -50,11 +50,13 @@ def pseudobulk(
     require_cells(cells)
     columns = [by] if isinstance(by, str) else list(by or ())
     if not columns:
-        raise InputError("`by` must name the `obs` column that tells the samples apart, such as the donor.")
+        raise InputError(
+            Parameter("by"), " must name the `obs` column that tells the samples apart, such as the donor."
+        )
     types = read_types(cells, cell_type)
     codes, samples = group_cells({column: read_labels(cells, column) for column in columns})
-    if n_homeless := np.count_nonzero(codes < 0):
-        warn(f"{n_homeless:,} of {len(codes):,} cells have no label in {listing(columns)} and are in no sample.")
+    if n_unassigned := np.count_nonzero(codes < 0):
+        warn(f"{n_unassigned:,} of {len(codes):,} cells have no label in {listing(columns)} and are in no sample.")
     names, used = sample_names(samples), (codes >= 0) & (types.codes >= 0)
     shape = (len(samples), len(types.categories))
     entries = codes[used] * shape[1] + types.codes[used]

@@ -12,7 +12,7 @@ import pandas as pd
 from .. import pp
 from .._adata.cells import group_cells, read_labels
 from .._utils.matrix import indicator
-from .._utils.messages import InputError, listing, require_count, warn
+from .._utils.messages import Function, InputError, Parameter, listing, require_count, warn
 from .._utils.types import Ints, Seed
 from ..reference import UNKNOWN, Reference
 from ._bulk import sample_names, shared_annotations, simulated_bulk
@@ -107,7 +107,9 @@ class Cohort:
         given = {name: value for name, value in options.items() if value is not None}
         if isinstance(source, Reference):
             if given:
-                raise InputError(f"{listing(given)} cannot change a finished Reference. Pass them to `pp.reference`.")
+                raise InputError(
+                    f"{listing(given)} cannot change a finished Reference. Pass them to ", Function("pp.reference"), "."
+                )
             return cls(source, None, {})
         columns = {role: given[role] for role in ("donor", "condition") if role in given}
         return cls(pp.reference(source, max_cells=_CELLS_KEPT, **given), source, columns)  # type: ignore[arg-type]
@@ -189,8 +191,11 @@ class Cohort:
             have = ", ".join(f"{name!r} has {size}" for name, size in sizes.items())
             raise InputError(
                 f"Each condition needs {n_reference} reference and {least_tested} other test donors, but "
-                f"{have if len(sizes) > 1 else f'there are {fewest}'}. Lower `n_reference` or `n_test`, or leave out a "
-                "condition that has too few."
+                f"{have if len(sizes) > 1 else f'there are {fewest}'}. Lower ",
+                Parameter("n_reference"),
+                " or ",
+                Parameter("n_test"),
+                ", or leave out a condition that has too few.",
             )
         test = np.sort(np.concatenate(tested))
         if len(sizes) == 1:
@@ -202,8 +207,11 @@ class Cohort:
     def _require_donors(self) -> None:
         if self.samples["donor"].nunique() < 2:
             raise InputError(
-                "Holding donors out needs single cells from at least two, and `donor=` to name their `obs` column. "
-                "With one donor, `sim.mixtures` still gives test samples, though they flatter every method."
+                "Holding donors out needs single cells from at least two, and ",
+                Parameter("donor", ...),
+                " to name their `obs` column. With one donor, ",
+                Function("sim.mixtures"),
+                " still gives test samples, though they flatter every method.",
             )
 
 

@@ -16,7 +16,17 @@ from .._adata.genes import match_genes
 from .._adata.store import read_result
 from .._adata.truth import merge_truth, pair_with_truth, read_truth, truth_in
 from .._utils import metrics
-from .._utils.messages import EquimixWarning, InputError, listing, progress, require_choice, require_count, warn
+from .._utils.messages import (
+    EquimixWarning,
+    InputError,
+    Parameter,
+    Phrase,
+    listing,
+    progress,
+    require_choice,
+    require_count,
+    warn,
+)
 from .._utils.storable import storable_name
 from .._utils.types import Scale, Seed, Unit
 from ..methods.based.base import BasedMethod
@@ -83,7 +93,7 @@ def benchmark(
     n_reference, n_test
         Donors of each condition in a split, as in :func:`equimix.sim.split_donors`.
     unit
-        Compare shares of ``"cells"`` or of ``"rna"``.
+        Compare proportions of ``"cells"`` or of ``"rna"``.
     scale
         The scale of ``bulk``, as in :func:`deconvolve`.
     n_jobs
@@ -122,14 +132,23 @@ def benchmark(
     if n_jobs not in (None, -1):
         require_count(n_jobs, "n_jobs")
     if bulk is None and not (truth is None and scale is None):
-        raise InputError("`truth` and `scale` describe real samples: pass those as `bulk=`.")
+        raise InputError(
+            Parameter("truth"),
+            " and ",
+            Parameter("scale"),
+            " describe real samples: pass those as ",
+            Parameter("bulk", ...),
+            ".",
+        )
     if bulk is not None:
         check_bulk(bulk, scale=scale)
         known = read_truth(bulk, truth_in(unit, bulk) if truth is None else truth)
 
     cohort = Cohort.of(cells, cell_type=cell_type, donor=donor, condition=condition, layer=layer)
     if condition is not None and not cohort.has_conditions:
-        raise InputError(f"All cells have one {condition!r}. Leave out `condition=` to cross-validate by donor.")
+        raise InputError(
+            f"All cells have one {condition!r}. Leave out ", Parameter("condition", ...), " to cross-validate by donor."
+        )
     labels = renaming(merge or {}, cohort.reference.cell_types)
     generator, column = np.random.default_rng(rng), condition or "condition"
     if bulk is None:
@@ -141,7 +160,9 @@ def benchmark(
     if bulk is not None and is_seen.any() and isinstance(cells, Reference) and not cohort.has_conditions:
         warn(
             f"A finished reference is scored whole, and it holds the donors of {is_seen.sum()} bulk samples, which "
-            "flatters it. Pass the cells and `donor=` to hold each sample's donor out."
+            "flatters it. Pass the cells and ",
+            Parameter("donor", ...),
+            " to hold each sample's donor out.",
         )
         is_seen[:] = False
     plans = _plans(cohort, n_repeats, n_reference, n_test, generator, uses_all=not (bulk is None or is_seen.any()))
@@ -182,12 +203,12 @@ def _labelled(methods: Any) -> dict[str, BasedMethod]:
         names = pd.Index([method.name for method in configured])
         if not names.is_unique:
             raise InputError(
-                f"Several methods are called {listing(names[names.duplicated()].unique())}. Label them with a dict: "
-                "`methods={'one': ..., 'other': ...}`."
+                f"Several methods are called {listing(names[names.duplicated()].unique())}. ",
+                Phrase("Label them with a dict: `methods={'one': ..., 'other': ...}`.", "Name each once."),
             )
         chosen = dict(zip(names, configured, strict=True))
     if not chosen:
-        raise InputError("`methods` is empty; name at least one.")
+        raise InputError(Parameter("methods"), " is empty; name at least one.")
     return chosen
 
 
@@ -203,7 +224,14 @@ def _plans(
     if cohort.has_conditions:
         return [cohort.plan(n_reference, n_test, rng) for _ in range(n_repeats)]
     if not (n_reference is None and n_test is None):
-        raise InputError("`n_reference` and `n_test` need a `condition`. Without one, every donor is used.")
+        raise InputError(
+            Parameter("n_reference"),
+            " and ",
+            Parameter("n_test"),
+            " need a ",
+            Parameter("condition"),
+            ". Without one, every donor is used.",
+        )
     if uses_all:
         return [({ALL: np.arange(len(cohort.samples))}, np.empty(0, dtype=np.intp))]
     require_count(n_repeats, "n_repeats", least=2)
@@ -220,7 +248,11 @@ def _of_unseen_donors(plans: list[Plan], cohort: Cohort, donors: pd.Series) -> l
         is_left[rows] = cohort.has_conditions
         fair += [(members, rows)] * bool(len(rows))
     if not fair:
-        raise InputError("Every bulk sample's donor is in the references. Lower `n_reference`, or add other samples.")
+        raise InputError(
+            "Every bulk sample's donor is in the references. Lower ",
+            Parameter("n_reference"),
+            ", or add other samples.",
+        )
     return fair
 
 

@@ -28,7 +28,7 @@ def evaluate(
     by: Literal["result", "cell_type", "sample", "entry"] = "result",
     merge: Mapping[str, str | Iterable[str]] | None = None,
 ) -> pd.DataFrame:
-    """Score results against known proportions, beside the guess that all types have equal shares.
+    """Score results against known proportions, beside the guess that all types have equal proportions.
 
     That guess is hard to beat where compositions vary little, so a result is only as good as its distance from it.
     Types pair by name; the unnamed components of :func:`~equimix.tl.iecp` pair for the greatest summed correlation.
@@ -40,8 +40,8 @@ def evaluate(
     key
         Which results; by default all.
     truth
-        An entry of ``obsm``, or a samples x types table. It may be in percent, need not sum to 1, and may have gaps.
-        By default ``"truth"``, or a simulation's ``"truth_rna"`` for a result in shares of RNA.
+        An entry of ``obsm``, or a samples x types table. It may be in percent, need not sum to 1, and may have missing
+        values. By default ``"truth"``, or a simulation's ``"truth_rna"`` for a result in proportions of RNA.
     by
         What a row stands for.
     merge

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._adata.check import find_modality
 from .._utils.matrix import Samples, closure, indicator
-from .._utils.messages import InputError, listing, warn
+from .._utils.messages import Function, InputError, listing, warn
 from .._utils.modality import assay_of
 from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints, Modality, Seed
@@ -46,7 +46,7 @@ def separability(
     method, modality
         As in :func:`equimix.tl.deconvolve`.
     max_spillover
-        Advise merging two types when either loses more than this share to the other. In a table, types with a
+        Advise merging two types when either loses more than this proportion to the other. In a table, types with a
         similarity above 0.95 are to be merged too.
     rng
         Seed or generator.
@@ -54,7 +54,7 @@ def separability(
     Returns
     -------
     A row for each ordered pair: ``cell_type``; ``other``; their ``similarity``, the correlation of log profiles (or
-    beta values) over the 2,000 genes that differ most between types; ``spillover``, the share of a pure sample of
+    beta values) over the 2,000 genes that differ most between types; ``spillover``, the proportion of a pure sample of
     ``cell_type`` that is given to ``other`` (or kept, where they are the same); and ``merge``, the advice to pass the
     pair to :meth:`equimix.Reference.merge_types`.
 
@@ -66,7 +66,9 @@ def separability(
     ['cell_type', 'other', 'similarity', 'spillover', 'merge']
     """
     if not isinstance(reference, Reference):
-        raise InputError(f"Expected a Reference, not {type(reference).__name__}. Build one with `pp.reference`.")
+        raise InputError(
+            f"Expected a Reference, not {type(reference).__name__}. Build one with ", Function("pp.reference"), "."
+        )
     chosen = as_based_method(method)
     chosen.require_modality(modality := find_modality(reference.var, modality))
     check_reference(reference, modality)
@@ -80,13 +82,13 @@ def separability(
             training, pure = reference, _blurred(reference, modality, stream)
         else:
             training, pure = _held_out(reference, donor_folds, fold)
-        shares, present = np.zeros((len(names), len(names))), pure.any(axis=1)
+        proportions, present = np.zeros((len(names), len(names))), pure.any(axis=1)
         if present.any():
             problem = BasedProblem(
                 Samples(pure[present]), training, genes, genes, modality=modality, unit="rna", rng=stream
             )
-            shares[present] = estimate(chosen, problem).shares
-        return shares
+            proportions[present] = estimate(chosen, problem).shares
+        return proportions
 
     spillover = np.sum(list(thread_map(trial, list(enumerate(generator.spawn(_FOLDS))))), axis=0)
     tested = spillover.sum(axis=1) > 0
