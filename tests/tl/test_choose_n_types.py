@@ -7,12 +7,14 @@ import pytest
 import equimix as em
 from equimix._utils.messages import EquimixWarning, InputError
 from equimix.methods.free.minvol import Minvol
-from tests.methods.free.support import simulate, simulate_betas
+from equimix.methods.free.minvol.constants import PREPARATION
+from tests.methods.free.support import changed, simulate, simulate_betas
+from tests.planted import mixtures
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def test_choose_n_types_doubts_a_component_without_markers():
+def test_choose_n_types_questions_a_component_without_markers():
     x, _, _ = simulate(n_genes=6000)
     x[::2] *= np.random.default_rng(1).lognormal(0, 0.15, 6000)
     with pytest.warns(EquimixWarning, match="5 components, but 1 may be a batch"):
@@ -58,10 +60,7 @@ def test_choose_n_types_refuses_bad_candidates(candidates, message):
 
 
 @pytest.mark.parametrize("modality", ["expression", "methylation"])
-def test_a_part_of_the_genes_is_enough(modality, monkeypatch):
-    from tests.planted import mixtures
-
-    monkeypatch.setattr("equimix.methods.free.minvol.rank._LEAST_GENES", 200)
-    monkeypatch.setattr("equimix.methods.free.minvol.rank._ENOUGH_VALUES", 0)
-    table = em.tl.choose_n_types(mixtures(modality)[0], modality=modality)
+def test_a_part_of_the_genes_is_enough(modality):
+    with changed(PREPARATION, least_counting_genes=200, most_counting_values=0):
+        table = em.tl.choose_n_types(mixtures(modality)[0], modality=modality)
     assert table.loc[table["plausible"], "n_types"].tolist() == [3]

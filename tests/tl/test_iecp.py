@@ -1,7 +1,5 @@
 """tl.iecp, on mixtures of known make-up."""
 
-import warnings
-
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -13,8 +11,10 @@ from sklearn.decomposition import NMF
 import equimix as em
 from equimix._utils.matrix import closure
 from equimix._utils.messages import EquimixWarning, InputError
+from tests.methods.free.support import UNRESOLVED, allowing
 from tests.planted import error, mixtures
 
+CUT_SHORT = "PREDE had not settled after 30", "The CEGs had not settled after 3"
 QUICK = {
     "minvol": "minvol",
     "reffreeewas": "reffreeewas",
@@ -41,6 +41,7 @@ def table():
 
 @pytest.mark.parametrize("equilibrate", [False, True, "published"])
 @pytest.mark.parametrize("name", QUICK)
+@allowing(*CUT_SHORT)
 def test_every_back_end_under_every_rule(bulk, name, equilibrate):
     before = bulk.X.copy()
     em.tl.iecp(bulk, 3, method=QUICK[name], **under(equilibrate))
@@ -81,6 +82,7 @@ def test_the_default_ignores_order_depth_and_storage(bulk):
 
 
 @pytest.mark.parametrize("name", ["reffreeewas", "prede", "toast", "cam3"])
+@allowing(*CUT_SHORT)
 def test_the_unit_of_expression_changes_nothing(bulk, name):
     small = bulk.copy()
     small.X = small.X / 1e6
@@ -132,7 +134,7 @@ def test_masked_genes_do_not_count_but_get_profiles(bulk, table):
     assert_allclose(ratios[200:], ratios[200:].median(), rtol=0.15)
 
 
-def test_selected_genes_still_give_shares_of_all_rna(bulk, table):
+def test_selected_genes_still_give_proportions_of_all_rna(bulk, table):
     em.tl.iecp(bulk, 3, equilibrate=False, select_genes=lambda x: np.r_[:220, 300:400])
     assert error(bulk, closure(bulk.obsm["truth"].to_numpy() * table.sum(axis=1).to_numpy())) < 0.01
 
@@ -157,7 +159,8 @@ def test_profiles_from_known_proportions(bulk, table):
 
 @pytest.mark.parametrize("equilibrate", [True, "published"])
 @pytest.mark.parametrize("name", ["minvol", "reffreeewas", "prede", "toast"])
-def test_methylation_with_gaps(name, equilibrate):
+@allowing(*CUT_SHORT)
+def test_methylation_with_missing_values(name, equilibrate):
     bulk, _ = mixtures("methylation")
     bulk.X[np.random.default_rng(0).random(bulk.shape) < 0.02] = np.nan
     bulk.X[:, 0] = np.nan
@@ -171,7 +174,7 @@ def test_methylation_with_gaps(name, equilibrate):
 
 
 @pytest.mark.parametrize("name", ["minvol", "reffreeewas"])
-def test_intervals_hold_the_shares_of_rna(bulk, table, name):
+def test_intervals_hold_the_proportions_of_rna(bulk, table, name):
     plain = em.tl.iecp(bulk, 3, method=name, copy=True)
     em.tl.iecp(bulk, 3, method=name, interval=0.9, key_added="cells")
     assert_array_equal(bulk.obsm["cells"], plain.obsm["iecp"])
@@ -186,7 +189,7 @@ def test_intervals_hold_the_shares_of_rna(bulk, table, name):
     assert (bulk.obsm["cells_upper"] - bulk.obsm["cells_lower"]).mean(axis=None) < 0.35
 
 
-def test_a_foreign_sample_stands_out(bulk):
+def test_an_outlier_sample_stands_out(bulk):
     bulk.X[5] = np.random.default_rng(0).permutation(bulk.X[5])
     em.tl.iecp(bulk, known_proportions="truth")
     assert (bulk.obs["iecp_fit"].idxmin(), bulk.obs["iecp_unexplained"].idxmax()) == ("s5", "s5")
@@ -229,17 +232,16 @@ def test_a_sample_that_is_empty_in_the_selected_genes_is_refused(bulk):
         em.tl.iecp(bulk, 3, select_genes=lambda x: np.arange(50))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", QUICK)
+@allowing(UNRESOLVED)
 def test_repeated_samples_and_spare_types_give_finite_results(name):
     bulk = ad.AnnData(np.tile(mixtures(noise=0)[0].X[:3], (3, 1)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        warnings.simplefilter("ignore", EquimixWarning)
-        if name == "cam3":
-            with pytest.raises(InputError, match="fewer than 5 corners"):
-                em.tl.iecp(bulk, 5, method=name)
-            return
-        em.tl.iecp(bulk, 5, method=QUICK[name])
+    if name == "cam3":
+        with pytest.raises(InputError, match="fewer than 5 corners"):
+            em.tl.iecp(bulk, 5, method=name)
+        return
+    em.tl.iecp(bulk, 5, method=QUICK[name])
     assert np.isfinite(bulk.varm["iecp"]).all(axis=None)
     assert bulk.obs["iecp_fit"].min() > 0.95
 

@@ -9,10 +9,9 @@ from scipy.special import expit, logit
 
 import equimix as em
 from equimix._utils.matrix import closure
-from tests.methods.free.support import pairing, rmse
+from tests.methods.free.support import MORE_THAN_COMPOSITION, UNDECIDED, allowing, pairing, rmse
 from tests.tables import as_bulk, read_case, table
 
-pytestmark = pytest.mark.filterwarnings("ignore::equimix.EquimixWarning")
 PROFILES = table(6, n_genes=3000)
 MEANS = np.array([0.5, 0.25, 0.15, 0.1])
 MARKERS = {f"type{kind}": [f"gene{gene}" for gene in range(kind, 400, 20)] for kind in range(4)}
@@ -28,7 +27,7 @@ def cohort(n_factors=12, n_samples=30, truth=None, profiles=PROFILES):
     return as_bulk(rng.poisson(5 * rates), profiles.columns), truth
 
 
-def shares(bulk, *args, **options):
+def proportions(bulk, *args, **options):
     return em.tl.iecp(bulk, *args, **options, copy=True).obsm["iecp"]
 
 
@@ -37,7 +36,7 @@ def correlations(found, truth):
 
 
 @pytest.mark.parametrize(("n_factors", "model", "most"), [(0, "simplex", 0.02), (12, "markers", 0.07)])
-def test_markers_give_named_shares_with_bounds_profiles_and_cegs(n_factors, model, most):
+def test_markers_give_named_proportions_with_bounds_profiles_and_cegs(n_factors, model, most):
     bulk, truth = cohort(n_factors)
     em.tl.iecp(bulk, markers=dict(reversed(MARKERS.items())), interval=0.9)
     found, lower, upper = (bulk.obsm[f"iecp{end}"][list(MARKERS)].to_numpy() for end in ("", "_lower", "_upper"))
@@ -69,34 +68,39 @@ def test_lists_may_be_short_overlap_and_hold_wrong_or_unmeasured_genes(n_factors
 @pytest.mark.parametrize("genes", [[f"gene{gene}" for gene in range(4, 200, 20)], ["ALB", "APOA1"]])
 def test_an_absent_type_gets_zero_and_leaves_the_others_alone(n_factors, genes):
     bulk = cohort(n_factors)[0]
-    with pytest.warns(em.EquimixWarning, match="share of 'absent' is zero"):
-        found = shares(bulk, markers={"absent": genes} | MARKERS, interval=0.9)
+    with pytest.warns(em.EquimixWarning, match="proportion of 'absent' is zero"):
+        found = proportions(bulk, markers={"absent": genes} | MARKERS, interval=0.9)
     assert (found["absent"] == 0).all()
-    np.testing.assert_allclose(found[list(MARKERS)], shares(bulk, markers=MARKERS), atol=1e-6)
+    np.testing.assert_allclose(found[list(MARKERS)], proportions(bulk, markers=MARKERS), atol=1e-6)
 
 
 @BOTH
 @pytest.mark.parametrize("n_types", [5, "auto"])
+@allowing(MORE_THAN_COMPOSITION, UNDECIDED)
 def test_an_absent_known_profile_gets_zero(n_factors, n_types):
     profiles = PROFILES.copy()
     profiles.iloc[:4, 4::20] /= 50
-    found = shares(cohort(n_factors, profiles=profiles)[0], n_types, known_profiles=profiles.iloc[[4]])
+    with pytest.warns(em.EquimixWarning, match="proportion of 'type4' is zero"):
+        found = proportions(cohort(n_factors, profiles=profiles)[0], n_types, known_profiles=profiles.iloc[[4]])
     assert (found["type4"] == 0).all()
     assert found.shape[1] == 5 or (n_factors and n_types == "auto")
 
 
 @pytest.mark.parametrize("name", ["newman_blood", "retina"])
+@allowing(MORE_THAN_COMPOSITION)
+@allowing("No `donor` column")
 def test_a_known_profile_from_another_platform_is_not_taken_for_absent(shared, name):
     bulk, reference = read_case(shared, name)
-    assert shares(bulk, len(reference.cell_types), known_profiles=reference).mean().min() > 0.01
+    assert proportions(bulk, len(reference.cell_types), known_profiles=reference).mean().min() > 0.01
 
 
 @BOTH
 @pytest.mark.parametrize("known", ["markers", "known_profiles"])
+@allowing(MORE_THAN_COMPOSITION)
 def test_unnamed_components_find_the_other_types(n_factors, known):
     bulk, truth = cohort(n_factors)
     given = {name: MARKERS[name] for name in ("type0", "type2")} if known == "markers" else PROFILES.iloc[[0, 2]]
-    found = shares(bulk, 4, **{known: given})
+    found = proportions(bulk, 4, **{known: given})
     assert list(found) == ["type0", "type2", "component_1", "component_2"]
     assert list(pairing(truth, found.to_numpy())[[0, 2]]) == [0, 1]
     assert correlations(found.to_numpy()[:, pairing(truth, found.to_numpy())], truth).min() > 0.8
@@ -109,11 +113,11 @@ def test_markers_from_scanpy_and_from_tables():
     cells.obs["kind"] = pd.Categorical(labels)
     sc.tl.rank_genes_groups(cells, "kind")
     bulk, truth = cohort()
-    stored = shares(bulk, markers=cells.uns["rank_genes_groups"])
+    stored = proportions(bulk, markers=cells.uns["rank_genes_groups"])
     assert correlations(stored, truth).min() > 0.9
-    pd.testing.assert_frame_equal(shares(bulk, markers=sc.get.rank_genes_groups_df(cells, None)), stored)
+    pd.testing.assert_frame_equal(proportions(bulk, markers=sc.get.rank_genes_groups_df(cells, None)), stored)
     pairs = pd.DataFrame([(gene, name) for name, genes in MARKERS.items() for gene in genes])
-    pd.testing.assert_frame_equal(shares(bulk, markers=pairs), shares(bulk, markers=MARKERS))
+    pd.testing.assert_frame_equal(proportions(bulk, markers=pairs), proportions(bulk, markers=MARKERS))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +128,7 @@ def test_markers_from_scanpy_and_from_tables():
         ({"markers": "liver"}, "no built-in marker list 'liver'"),
         ({"markers": {"T": ["gene0"]}}, "at least two types"),
         ({"markers": MARKERS, "n_types": 3}, "includes the 4 known"),
-        ({"markers": MARKERS, "method": "toast"}, "default method alone"),
+        ({"markers": MARKERS, "method": "toast"}, "Leave out `method`"),
         ({"markers": MARKERS, "modality": "methylation"}, "known_profiles"),
         ({"n_types": 4, "covariates": "gappy"}, "'gappy' has no value for '0'"),
         ({"n_types": 4, "covariates": ["name"]}, "many values"),
@@ -148,27 +152,28 @@ def test_a_tissues_name_takes_the_lists_of_the_samples_species(tissue, species):
     truth = rng.dirichlet(np.full(len(lists), 3), 30)
     owner = np.repeat(np.arange(len(lists)), [len(own) for own in lists.values()])
     values = np.hstack([truth[:, owner], np.full((30, 300), 0.1)]) * rng.lognormal(5, 0.1, (30, len(genes) + 300))
-    found = shares(as_bulk(values, [*genes, *PROFILES.columns[:300]]), markers=tissue)
+    found = proportions(as_bulk(values, [*genes, *PROFILES.columns[:300]]), markers=tissue)
     assert list(found) == list(lists)
     assert np.median(correlations(found, truth)) > 0.95
 
 
+@allowing(MORE_THAN_COMPOSITION)
 def test_the_blind_fit_finds_types_among_stronger_factors_and_says_how_far_to_trust_them():
     bulk, truth = cohort(n_samples=40)
     with pytest.warns(em.EquimixWarning, match="behave like markers"):
-        found = shares(bulk, 4).to_numpy()
+        found = proportions(bulk, 4).to_numpy()
     found = found[:, pairing(truth, found)]
     assert correlations(found, truth).min() > 0.85
     assert found.std(axis=0).mean() > 0.6 * truth.std(axis=0).mean()
     assert rmse(truth, found) < rmse(truth, np.full(truth.shape, 0.25))
     order = np.random.default_rng(0).permutation(40)
-    np.testing.assert_allclose(shares(bulk[order, ::-1].copy(), 4), shares(bulk, 4).iloc[order], atol=0.01)
+    np.testing.assert_allclose(proportions(bulk[order, ::-1].copy(), 4), proportions(bulk, 4).iloc[order], atol=0.01)
 
 
 @pytest.mark.parametrize("means", [[24, 3, 3, 2], [40, 2, 2, 1]])
-def test_a_dominant_type_keeps_its_share(means):
+def test_a_dominant_type_keeps_its_proportion(means):
     bulk, truth = cohort(0, truth=np.random.default_rng(0).dirichlet(means, 30))
-    assert shares(bulk, 4).mean().max() == pytest.approx(truth[:, 0].mean(), abs=0.05)
+    assert proportions(bulk, 4).mean().max() == pytest.approx(truth[:, 0].mean(), abs=0.05)
 
 
 def test_the_flagged_cegs_set_the_scale():
@@ -181,29 +186,31 @@ def test_the_flagged_cegs_set_the_scale():
 
 
 @BOTH
-@pytest.mark.parametrize("extra", ["one replicate", "duplicates", "three lanes", "foreign"])
-def test_repeated_and_foreign_samples_do_not_change_the_others(n_factors, extra):
+@pytest.mark.parametrize("extra", ["one replicate", "duplicates", "three lanes", "outlier"])
+@allowing(MORE_THAN_COMPOSITION, "The samples .* are unlike all others")
+def test_repeated_and_outlier_samples_do_not_change_the_others(n_factors, extra):
     bulk, rng = cohort(n_factors, 14)[0], np.random.default_rng(1)
     x = {
         "one replicate": np.vstack([bulk.X, rng.poisson(bulk.X[:1] / 2)]),
         "duplicates": np.vstack([bulk.X, bulk.X]),
         "three lanes": rng.poisson(np.tile(bulk.X, (3, 1))),
-        "foreign": np.vstack([bulk.X, table(1, 3000, seed=5)]),
+        "outlier": np.vstack([bulk.X, table(1, 3000, seed=5)]),
     }[extra]
     # With 14 samples, counting noise alone can change which genes are taken for markers.
     is_recounted = n_factors and extra in ("one replicate", "three lanes")
     result = em.tl.iecp(as_bulk(x, bulk.var_names), 4, copy=True)
-    assert rmse(shares(bulk, 4).to_numpy(), result.obsm["iecp"].to_numpy()[:14]) < (0.06 if is_recounted else 0.01)
+    assert rmse(proportions(bulk, 4).to_numpy(), result.obsm["iecp"].to_numpy()[:14]) < (0.06 if is_recounted else 0.01)
     assert result.uns["iecp"]["sample_groups"].max() == 13
-    assert (result.uns["iecp"]["sample_groups"][-1] < 0) == (extra == "foreign")
+    assert (result.uns["iecp"]["sample_groups"][-1] < 0) == (extra == "outlier")
 
 
-def test_pure_samples_are_not_foreign():
+def test_pure_samples_are_no_outliers():
     bulk, truth = cohort(0, truth=np.vstack([np.eye(4), np.random.default_rng(0).dirichlet([5] * 4, 20)]))
-    assert rmse(truth, shares(bulk, 4, equilibrate=False).to_numpy()) < 0.02
+    assert rmse(truth, proportions(bulk, 4, equilibrate=False).to_numpy()) < 0.02
 
 
 @pytest.mark.parametrize("modality", ["expression", "methylation"])
+@allowing(MORE_THAN_COMPOSITION)
 def test_covariates_remove_a_batch_but_not_its_composition(modality):
     rng, second = np.random.default_rng(0), np.arange(40) >= 20
     truth = np.vstack([rng.dirichlet(concentration, 20) for concentration in ([9, 4, 4, 3], [4, 9, 4, 3])])
@@ -215,7 +222,9 @@ def test_covariates_remove_a_batch_but_not_its_composition(modality):
         x = np.clip(betas + rng.normal(0, 0.01, betas.shape), 0, 1)
     bulk = as_bulk(x, PROFILES.columns)
     bulk.obs["batch"] = np.where(second, "b", "a")
-    plain, adjusted = (shares(bulk, 4, modality=modality, covariates=names).to_numpy() for names in (None, ["batch"]))
+    plain, adjusted = (
+        proportions(bulk, 4, modality=modality, covariates=names).to_numpy() for names in (None, ["batch"])
+    )
     assert rmse(truth, adjusted) < (min(0.035, rmse(truth, plain) / 2) if modality == "expression" else 0.015)
     np.testing.assert_array_equal(bulk.X, x)
 
@@ -229,23 +238,25 @@ def test_sex_is_no_cell_type(naming):
     both = ad.concat([bulk, as_bulk(sexed, names if naming == "symbols" else list("abcdefgh"))], axis=1)
     if naming == "chromosome":
         both.var["Chr"] = ["chr1"] * 3000 + ["chrY"] * 8
-    assert rmse(shares(bulk, 4).to_numpy(), shares(both, 4).to_numpy()) < 0.005
+    assert rmse(proportions(bulk, 4).to_numpy(), proportions(both, 4).to_numpy()) < 0.005
     table = em.tl.choose_n_types(both)
     assert table.loc[table["chosen"], "n_types"].item() == 4
 
 
 def test_markers_are_expressed_genes_and_weak_evidence_gives_no_name():
     bulk = cohort(0)[0]
-    faint = np.random.default_rng(0).poisson(0.3, (30, 3000))
-    bulk = ad.concat([bulk, as_bulk(faint, [f"faint{gene}" for gene in range(3000)])], axis=1)
+    low = np.random.default_rng(0).poisson(0.3, (30, 3000))
+    bulk = ad.concat([bulk, as_bulk(low, [f"low{gene}" for gene in range(3000)])], axis=1)
     em.tl.iecp(bulk, 4)
     assert em.tl.markers(bulk)["gene"].str.startswith("gene").all()
-    em.tl.name_types(bulk, {"one": MARKERS["type0"][:15], "other": MARKERS["type0"][5:], "B": MARKERS["type1"]})
+    with pytest.warns(em.EquimixWarning, match="No name fits"):
+        em.tl.name_types(bulk, {"one": MARKERS["type0"][:15], "other": MARKERS["type0"][5:], "B": MARKERS["type1"]})
     assert [name for name in bulk.obsm["iecp"] if not name.startswith("component")] == ["B"]
 
 
 @pytest.mark.parametrize("n_samples", [14, 20, 30])
+@allowing(MORE_THAN_COMPOSITION)
 def test_rounding_does_not_change_a_blind_fit(n_samples):
     bulk = cohort(n_samples=n_samples)[0]
     rounded = as_bulk(bulk.X * np.random.default_rng(0).normal(1, 1e-7, bulk.shape), bulk.var_names)
-    assert rmse(shares(bulk, 4).to_numpy(), shares(rounded, 4).to_numpy()) < 0.001
+    assert rmse(proportions(bulk, 4).to_numpy(), proportions(rounded, 4).to_numpy()) < 0.001

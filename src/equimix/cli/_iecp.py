@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,9 +14,6 @@ from . import _options as options
 from ._command import Command
 from ._fitting import fit
 from ._options import COUNT, INPUT
-
-if TYPE_CHECKING:
-    pass
 
 
 def _count_or_auto(context: click.Context, option: click.Parameter, value: str | None) -> int | str | None:
@@ -33,7 +30,7 @@ def _marker_file(markers: str | None) -> Path | None:
 @click.option("--n-types", metavar="N|auto", callback=_count_or_auto, help="How many cell types, named ones included.")
 @options.markers
 @options.covariates
-@click.option("--method", default="minvol", help="minvol, cam3, toast, prede, reffreeewas or cdseq.")
+@click.option("--method", default="minvol", help="minvol, simplex, markers, cam3, toast, prede, reffreeewas or cdseq.")
 @click.option(
     "--equilibrate",
     type=click.Choice(["yes", "no", "published"]),

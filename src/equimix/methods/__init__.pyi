@@ -18,6 +18,8 @@ from .free.base import FreeProblem as FreeProblem
 from .free.cam3 import Cam3 as Cam3
 from .free.cdseq import CDSeq as CDSeq
 from .free.minvol import Minvol as Minvol
+from .free.minvol.markers import Markers as Markers
+from .free.minvol.simplex import Simplex as Simplex
 from .free.prede import Prede as Prede
 from .free.reffreeewas import RefFreeEWAS as RefFreeEWAS
 from .free.toast import Toast as Toast

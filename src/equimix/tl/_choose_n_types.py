@@ -11,7 +11,7 @@ import pandas as pd
 
 from .._adata.check import check_mask, find_modality, require_anndata
 from .._adata.design import column_names
-from .._utils.messages import InputError, require_count
+from .._utils.messages import InputError, Parameter, require_count
 from .._utils.parallel import serial_blas
 from .._utils.types import Bools, Floats, Modality, Scale, Seed
 from ..methods.free.minvol.rank import assess_counts
@@ -37,8 +37,8 @@ def choose_n_types(
     """Judge how many cell types the samples are mixed from.
 
     Each cell type adds one component to the variation between samples. The recommended criterion,
-    ``"signal_to_noise"``, is the variance of the last component kept over that of the next. The choice is the step
-    that leads down to independent noise. If there is no such step, as when donors differ as much as rare types do,
+    ``"signal_to_noise"``, is the variance of the last component kept over that of the next. The choice is the gap
+    that leads down to independent noise. If there is no such gap, as when donors differ as much as rare types do,
     a warning says so and several numbers are marked plausible. ``n_types="auto"`` in :func:`iecp` chooses alike.
 
     Parameters
@@ -111,7 +111,9 @@ def choose_n_types(
 def _check_candidates(candidates: Iterable[int]) -> list[int]:
     counts = list(candidates) if isinstance(candidates, Iterable) else []
     if not counts:
-        raise InputError(f"`candidates` must list numbers of cell types, such as `range(2, 9)`, not {candidates!r}.")
+        raise InputError(
+            Parameter("candidates"), f" must list numbers of cell types, such as `range(2, 9)`, not {candidates!r}."
+        )
     for count in counts:
         require_count(count, "candidates", least=2)
     return sorted({int(count) for count in counts})

@@ -14,14 +14,14 @@ from .._adata.design import column_names
 from .._adata.markers import Markers
 from .._adata.store import Result, check_target, write_result
 from .._utils.matrix import closure
-from .._utils.messages import InputError, listing, require_count, warn
-from .._utils.modality import assay_of
+from .._utils.messages import InputError, Parameter, listing, require_count, warn
 from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
 from ..methods.free.base import FreeMethod, FreeProblem
 from ..methods.free.estimate import Estimate, estimate, estimate_profiles
 from ..methods.free.function import FreeFunction
 from ..methods.free.loop import Rule
+from ..methods.free.minvol import Minvol
 from ..methods.free.rounds import Selector, ceg_scores
 from ..methods.free.selection import most_variable
 from ..pp._normalize import Normalization
@@ -61,8 +61,8 @@ def iecp(
 ) -> AnnData | None:
     """Estimate cell types' proportions and profiles from bulk samples alone.
 
-    A back end factorises the samples, which gives shares of RNA. Equilibration on the consistently expressed genes
-    (CEGs) turns them into shares of cells.
+    A back end factorises the samples, which gives proportions of RNA. Equilibration on the consistently expressed genes
+    (CEGs) turns them into proportions of cells.
 
     Parameters
     ----------
@@ -79,23 +79,24 @@ def iecp(
         Columns of ``obs``, such as batch or sex, whose effects on the genes are removed first. A difference in
         composition between their groups stays. Numbers count as a trend, so store a batch as text or categories.
     method
-        ``"minvol"``, ``"cam3"``, ``"toast"``, ``"prede"``, ``"reffreeewas"`` or ``"cdseq"``; a configured method from
+        ``"minvol"``, which chooses between our ``"simplex"`` and ``"markers"``, or either of those; the published
+        ``"cam3"``, ``"toast"``, ``"prede"``, ``"reffreeewas"`` or ``"cdseq"``; a configured method from
         :mod:`equimix.methods`; or a function ``f(x, n_types)``. That gets a samples x genes array and returns samples x
         types proportions, or a tuple of them and types x genes profiles.
     equilibrate
         ``True`` is our rule, ``"published"`` the paper's, and ``False`` the back end alone. Our rule leaves
         methylation as it is.
     modality
-        ``"methylation"`` takes beta values, which may have gaps. It is the default for CpG probes.
+        ``"methylation"`` takes beta values, which may be missing. It is the default for CpG probes.
     normalize
         What to do first, as in :func:`equimix.pp.normalize`. Beta values are never scaled to equal totals.
     interval
-        The coverage of bounds on each proportion, such as 0.9. All methods but ``"minvol"`` are refitted 20 times.
+        The coverage of bounds on each proportion, such as 0.9. The published methods are refitted 20 times.
     known_profiles
-        Some of the types, as a types x genes table or a :class:`~equimix.Reference`; for ``"minvol"`` and ``"prede"``.
+        Some of the types, as a types x genes table or a :class:`~equimix.Reference`; for our methods and ``"prede"``.
     known_proportions
         All of the proportions, as a samples x types table or its key in ``obsm``: only the profiles are then
-        estimated. They count as shares of cells, or of RNA with ``equilibrate=False``.
+        estimated. They count as proportions of cells, or of RNA with ``equilibrate=False``.
     select_genes
         The genes to fit in each round, instead of the method's own choice: how many of the most variable, or a
         function that gets the round's samples x genes array and returns positions or a boolean mask.
@@ -133,11 +134,11 @@ def iecp(
         every gene's cosine to equal expression in all types.
     ``obs[key + "_scale"]``, ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``
         Each sample's equilibration factor, its correlation with its reconstruction (for expression, of square roots)
-        and the share of it that is none of the types, as in :func:`deconvolve`.
+        and the proportion of it that is none of the types, as in :func:`deconvolve`.
     ``uns[key]``
         ``unit``, ``params``, ``history`` (``round``, ``n_ceg``, ``error`` and ``chosen`` for each round), ``stop``
-        (why the loop ended) and the method's own details. With ``markers``, the table ``markers`` says of each whether
-        it was ``measured`` and ``held``.
+        (why the loop ended) and the method's own details, such as the ``model`` that ran. With ``markers``, the
+        table ``markers`` says of each whether it was ``measured`` and ``held``.
 
     Examples
     --------
@@ -164,12 +165,27 @@ def iecp(
     select = _selector(select_genes, chosen)
     mask = check_mask(adata, mask_var)
     if markers is not None:
-        _refuse_beside_markers(chosen, modality, known_profiles, known_proportions, select_genes)
-        known = Known.of_markers(adata, markers, n_types, mask)
+        _refuse_given(
+            "markers",
+            "the types are those of the lists, found by the default method or one of its two models",
+            method=not chosen.takes_markers,
+            known_profiles=known_profiles is not None,
+            known_proportions=known_proportions is not None,
+            select_genes=select_genes is not None,
+        )
+        known = Known.of_markers(adata, markers, n_types, mask, modality)
     elif known_proportions is None:
         known = Known.of_profiles(adata, known_profiles, n_types, chosen, mask, modality)
     else:
-        _refuse_options(chosen, rule, interval, known_profiles, select_genes)
+        _refuse_given(
+            "known_proportions",
+            "only profiles are estimated",
+            method=chosen != Minvol(),
+            equilibrate=equilibrate == "published",
+            interval=interval is not None,
+            known_profiles=known_profiles is not None,
+            select_genes=select_genes is not None,
+        )
         known = Known.of_proportions(adata, known_proportions, n_types)
 
     nuisance = column_names(covariates)
@@ -210,39 +226,29 @@ def _selector(select_genes: int | Callable[[Floats], Any] | None, method: FreeMe
             return np.flatnonzero(answer)
         if answer.dtype.kind in "iu" and answer.ndim == 1 and ((answer >= 0) & (answer < n_genes)).all():
             return answer
-        raise InputError(f"`select_genes` must return positions among the {n_genes:,} genes, or a mask of them.")
+        raise InputError(
+            Parameter("select_genes"), f" must return positions among the {n_genes:,} genes, or a mask of them."
+        )
 
     return select
 
 
-def _refuse_options(method: FreeMethod, rule: Rule, *others: object) -> None:
-    if method.name != "minvol" or rule.equilibrate == "published" or any(option is not None for option in others):
-        raise InputError(
-            "With `known_proportions` only profiles are estimated. Leave out `method`, `interval`, "
-            "`known_profiles`, `select_genes` and `equilibrate='published'`."
-        )
-
-
-def _refuse_beside_markers(method: FreeMethod, modality: Modality, *others: object) -> None:
-    if not assay_of(modality).has_genes:
-        raise InputError("`markers` are genes that a type expresses. For methylation give `known_profiles` instead.")
-    if method.name != "minvol" or any(option is not None for option in others):
-        raise InputError(
-            "`markers` guide the default method alone. Leave out `method`, `known_profiles`, `known_proportions` and "
-            "`select_genes`; `tl.name_types` names the components of any method."
-        )
+def _refuse_given(cause: str, why: str, **is_given: bool) -> None:
+    """Name the first of the options that cannot go with another."""
+    for name in filter(is_given.get, is_given):
+        raise InputError("With ", Parameter(cause), f" {why}. Leave out ", Parameter(name), ".")
 
 
 def _tell_exceptions(found: Estimate, known: Known, samples: pd.Index) -> None:
     if len(absent := found.details.get("absent_types", ())):
         warn(
-            f"The share of {listing(np.array(known.names)[absent], most=20)} is zero: the genes that mark it are not "
-            "measured or not expressed. Check their names if you expected it."
+            f"The proportion of {listing(np.array(known.names)[absent], most=20)} is zero: the genes that mark it "
+            "are not measured or not expressed. Check their names if you expected it."
         )
-    if (foreign := found.details.get("sample_groups", np.zeros(1)) < 0).any():
+    if (outliers := found.details.get("sample_groups", np.zeros(1)) < 0).any():
         warn(
-            f"The samples {listing(samples[foreign])} are unlike all others, so they did not shape the types, and "
-            "their own shares mean little. Check their tissue and quality."
+            f"The samples {listing(samples[outliers])} are unlike all others, so they did not shape the types, and "
+            "their own proportions mean little. Check their tissue and quality."
         )
 
 

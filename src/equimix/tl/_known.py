@@ -14,15 +14,15 @@ from .. import datasets, pp
 from .._adata.genes import locate_genes, match_genes, naming_advice
 from .._adata.markers import Markers, marker_lists
 from .._adata.truth import read_truth
-from .._utils.messages import InputError, listing, require_count, warn
+from .._utils.messages import Function, InputError, Parameter, listing, require_count, warn
 from .._utils.modality import assay_of
 from .._utils.parallel import serial_blas
 from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality
 from ..methods.free.base import FreeMethod, FreeProblem
-from ..methods.free.minvol.guided import held_markers
 from ..methods.free.minvol.presence import are_present
 from ..methods.free.minvol.rank import assess_counts
+from ..methods.free.minvol.scores import held_markers
 from ._normalized import Normalized
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ class Known:
         storable_names(self.names)
         if self.n_types is not None and self.n_types < len(self.names):
             raise InputError(
-                f"`n_types` is {self.n_types}, but it includes the {len(self.names)} known types. Raise it."
+                Parameter("n_types"),
+                f" is {self.n_types}, but it includes the {len(self.names)} known types. Raise it.",
             )
 
     @classmethod
@@ -68,7 +69,9 @@ class Known:
         if source is None:
             return cls(_stated(n_types))
         if not method.takes_known_profiles:
-            raise InputError(f"The method {method.name!r} takes no `known_profiles`; 'minvol' and 'prede' do.")
+            raise InputError(
+                f"The method {method.name!r} takes no ", Parameter("known_profiles"), "; the default and 'prede' do."
+            )
         reference, profiles = _read_profiles(adata, source, mask, modality)
         return cls(_stated(n_types), reference.cell_types, reference.colors, profiles)
 
@@ -78,7 +81,13 @@ class Known:
         return cls(table.shape[1], list(table.columns), proportions=table.to_numpy())
 
     @classmethod
-    def of_markers(cls, adata: AnnData, source: str | Markers, n_types: int | str, mask: Bools) -> Known:
+    def of_markers(
+        cls, adata: AnnData, source: str | Markers, n_types: int | str, mask: Bools, modality: Modality
+    ) -> Known:
+        if not assay_of(modality).has_genes:
+            raise InputError(
+                "Markers are genes that a type expresses. For methylation give ", Parameter("known_profiles"), "."
+            )
         lists = _built_in(source, adata.var) if isinstance(source, str) else marker_lists(source)
         table = pd.DataFrame([(name, gene) for name in lists for gene in lists[name]], columns=["cell_type", "gene"])
         columns = locate_genes(adata.var, table["gene"].tolist())
@@ -87,7 +96,11 @@ class Known:
             advice = naming_advice(adata.var, table.set_index("gene")).replace("the reference", "the markers")
             raise InputError(f"None of the {len(table):,} markers is among the bulk's genes. {advice}")
         if len(lists) < 2 and _stated(n_types) is None:
-            raise InputError("Shares need at least two types. Give more markers, or `n_types=` for unnamed ones.")
+            raise InputError(
+                "Proportions need at least two types. Give more markers, or ",
+                Parameter("n_types", ...),
+                " for unnamed ones.",
+            )
         return cls(_stated(n_types) or len(lists), list(lists), markers=table)
 
     def problem(self, bulk: Normalized, method: FreeMethod, rng: np.random.Generator) -> FreeProblem:
@@ -116,9 +129,9 @@ class Known:
             measured=self.markers["column"] >= 0,
             held=[column in held[name] for name, _, column in self.markers.itertuples(index=False)],
         )
-        doubted = [name for number, name in enumerate(self.names) if number not in absent and len(held[name]) == 0]
-        if doubted:
-            warn(f"The markers of {listing(doubted)} do not vary together, so distrust those shares, or give others.")
+        unsupported = [name for number, name in enumerate(self.names) if number not in absent and len(held[name]) == 0]
+        if unsupported:
+            warn(f"The markers of {listing(unsupported)} do not vary together, so their proportions are unreliable.")
         return {"markers": table.drop(columns="column")}
 
 
@@ -149,8 +162,9 @@ def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference) -> tuple
 
     if not isinstance(source, pd.DataFrame | Reference):
         raise InputError(
-            f"Profiles must be a cell types x genes DataFrame or a Reference (see `pp.reference`), not "
-            f"{type(source).__name__}."
+            "Profiles must be a cell types x genes DataFrame or a Reference (see ",
+            Function("pp.reference"),
+            f"), not {type(source).__name__}.",
         )
     var, types = (source.T.iloc[:, :0], source.index) if isinstance(source, pd.DataFrame) else (source.var, ())
     if len(types):  # names come before values: a transposed table would otherwise be reported as too many types
@@ -172,7 +186,9 @@ def _read_profiles(
     profiles = profiles[mask]
     if assay_of(modality).is_bounded and (reference.cells is not None or (profiles > 1).any()):
         raise InputError(
-            "For methylation `known_profiles` must be a cell types x probes table of beta values (0 to 1)."
+            "For methylation ",
+            Parameter("known_profiles"),
+            " must be a cell types x probes table of beta values (0 to 1).",
         )
     n_expressed = (profiles > 0).sum(axis=0)
     if (short := n_expressed < min(_LEAST_GENES, len(profiles) / 4)).any():
@@ -191,8 +207,12 @@ def _on_scale_of(x: Floats, known: Floats, *, as_given: bool) -> Floats:
         return known / ratios
     if ratios.min() < 0.05 or ratios.max() > 20:
         raise InputError(
-            f"With `normalize=None` the known profiles must be on the samples' scale, but their totals are "
-            f"{ratios.min():.2g} to {ratios.max():.2g} times the samples'. Rescale them, or use `normalize='total'`."
+            "With ",
+            Parameter("normalize", None),
+            " the known profiles must be on the samples' scale, but their totals are "
+            f"{ratios.min():.2g} to {ratios.max():.2g} times the samples'. Rescale them, or use ",
+            Parameter("normalize", "total"),
+            ".",
         )
     return known
 
@@ -201,9 +221,16 @@ def _read_proportions(adata: AnnData, source: str | pd.DataFrame, n_types: int |
     """A row for every sample that sums to 1, in columns that determine the profiles."""
     table = read_truth(adata, source)
     if n_types not in (None, table.shape[1]):
-        raise InputError(f"`n_types` is {n_types}, but `known_proportions` has {table.shape[1]} types. Leave it out.")
-    if (gaps := table.isna().any(axis=1)).any():
-        raise InputError(f"`known_proportions` lacks values for {listing(table.index[gaps])}. Remove those samples.")
+        raise InputError(
+            Parameter("n_types"),
+            f" is {n_types}, but ",
+            Parameter("known_proportions"),
+            f" has {table.shape[1]} types. Leave it out.",
+        )
+    if (missing := table.isna().any(axis=1)).any():
+        raise InputError(
+            Parameter("known_proportions"), f" lacks values for {listing(table.index[missing])}. Remove those samples."
+        )
     totals = table.sum(axis=1)
     if (off := (totals - 1).abs() > _SUM_TOLERANCE).any():
         raise InputError(

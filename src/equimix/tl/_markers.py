@@ -10,14 +10,14 @@ import pandas as pd
 from .._adata.regroup import other_name
 from .._adata.store import Result, read_result
 from .._utils.matrix import closure
-from .._utils.messages import InputError, listing, require_choice, require_count
+from .._utils.messages import InputError, Parameter, listing, require_choice, require_count
 from .._utils.types import Bools, Floats
 from ..methods.free.selection import between_quantiles
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-_FAINT_SIGNAL = 0.01
+_LOW_SIGNAL = 0.01
 
 
 def markers(
@@ -48,7 +48,7 @@ def markers(
     min_score
         The least cosine.
     norm_quantiles
-        Consider the genes whose profiles' norm lies between these quantiles. By default the faintest genes, which
+        Consider the genes whose profiles' norm lies between these quantiles. By default the lowest genes, which
         together give 1% of the samples' signal, are left out: their profiles are mostly noise.
     other
         If the reference leaves over a tenth of any sample unexplained, list the genes of that content last, as
@@ -57,7 +57,7 @@ def markers(
     Returns
     -------
     A row a marker, by type and falling score: ``cell_type``, ``gene``, ``score``, ``rank`` within the type and
-    ``expression``, the type's profile value. Of equal scores the brighter gene comes first.
+    ``expression``, the type's profile value. Of equal scores the more highly expressed gene comes first.
 
     Examples
     --------
@@ -71,7 +71,7 @@ def markers(
         if count is not None:
             require_count(count, name)
     if not 0 <= min_score <= 1:
-        raise InputError(f"`min_score` is a cosine from 0 to 1, not {min_score!r}.")
+        raise InputError(Parameter("min_score"), f" is a cosine from 0 to 1, not {min_score!r}.")
     result = read_result(adata, key)
     stored = levels = stored_profiles(result)
     if result.assay.is_bounded:
@@ -104,11 +104,11 @@ def _expressed(result: Result, levels: Floats) -> Bools:
     if result.assay.is_bounded:
         return signal > 0
     ranked = np.sort(signal)
-    return (signal > 0) & (signal >= ranked[np.searchsorted(ranked.cumsum(), _FAINT_SIGNAL * ranked.sum())])
+    return (signal > 0) & (signal >= ranked[np.searchsorted(ranked.cumsum(), _LOW_SIGNAL * ranked.sum())])
 
 
 def _of_other(result: Result, genes: pd.Index, min_score: float) -> pd.DataFrame:
-    """The genes that the unknown content has above every known type. A faint one needs a larger lead."""
+    """The genes that the unknown content has above every known type. A lowly expressed one needs a larger lead."""
     known, other = stored_profiles(result), result.var["other"].astype(np.float64)
     if result.assay.is_bounded:
         scores = np.abs(other[:, None] - known).min(axis=1)
@@ -153,7 +153,7 @@ def profiles(adata: AnnData, key: str | None = None, *, gene_length: str | None 
     if gene_length is not None:
         require_choice(gene_length, adata.var.columns, "`var` column")
         if not result.assay.has_genes:
-            raise InputError("Beta values do not depend on length. Leave `gene_length` out.")
+            raise InputError("Beta values do not depend on length. Leave ", Parameter("gene_length"), " out.")
         lengths = pd.to_numeric(adata.var[gene_length], errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if (faulty := ~(np.isfinite(lengths) & (lengths > 0))).any():
             raise InputError(f"`var[{gene_length!r}]` has no positive length for {listing(adata.var_names[faulty])}.")

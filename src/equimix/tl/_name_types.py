@@ -14,7 +14,7 @@ from .._adata.genes import match_genes, naming_advice
 from .._adata.markers import marker_lists
 from .._adata.store import Result, check_target, read_result, resolve_key, write_result
 from .._utils.matrix import closure
-from .._utils.messages import InputError, listing, require_choice, warn
+from .._utils.messages import Function, InputError, Parameter, listing, require_choice, warn
 from .._utils.storable import storable_names
 from .._utils.types import Floats
 from ._known import component_names, profiles_on_genes
@@ -54,10 +54,10 @@ def name_types(
     key
         Which result; it may be left out if there is only one.
     min_score
-        The least score for a name. For markers it is the share of their expression that the component holds, from 0
+        The least score for a name. For markers it is the fraction of their expression that the component holds, from 0
         (as of any gene) to 1 (all). For a reference it is the correlation of what sets the two profiles apart.
     use_cell_size
-        Also turn the proportions into shares of cells by the reference's cell sizes, as CDSeq does, in place of
+        Also turn the proportions into those of cells by the reference's cell sizes, as CDSeq does, in place of
         equilibration. Every component must then find a name, which need not be its best match.
     copy
         Return a copy instead of writing to ``adata``.
@@ -80,10 +80,12 @@ def name_types(
     key = resolve_key(adata, key)
     result = read_result(adata, key)
     if result.function != "iecp":
-        raise InputError(f"{key!r} is not a whole result of `tl.iecp`, so it has no components to name.")
+        raise InputError(
+            f"{key!r} is not a whole result of ", Function("tl.iecp"), ", so it has no components to name."
+        )
     check_target(adata, key, "iecp", copy=copy)
     if not 0 <= min_score <= 1:
-        raise InputError(f"`min_score` must be from 0 to 1, not {min_score!r}.")
+        raise InputError(Parameter("min_score"), f" must be from 0 to 1, not {min_score!r}.")
     reference, old_names, details = None, result.cell_types, dict(result.details)
     if isinstance(source, Mapping) and _is_decision(source, old_names, adata.var_names):
         for name in source:
@@ -125,12 +127,12 @@ def _marker_scores(adata: AnnData, result: Result, source: Mapping[str, str | It
         levels = (profiles - np.median(profiles, axis=1, keepdims=True)) ** 2
     else:
         levels = closure(profiles, axis=0)
-    shares, seen = closure(levels), levels.any(axis=1)
-    usual, scores = shares[seen].mean(axis=0), {}
+    fractions, seen = closure(levels), levels.any(axis=1)
+    usual, scores = fractions[seen].mean(axis=0), {}
     for name in lists:
         positions = np.flatnonzero(np.isin(match.reference_genes, summed[pairs.index == name]))
         if (rows := seen & np.isin(match.shared_position, positions)).any():
-            scores[name] = (shares[rows].mean(axis=0) - usual) / np.maximum(1 - usual, 1e-9)
+            scores[name] = (fractions[rows].mean(axis=0) - usual) / np.maximum(1 - usual, 1e-9)
     if not scores:
         raise InputError(f"None of the markers ({listing(genes)}) is expressed in these samples.")
     if absent := [name for name in lists if name not in scores]:
@@ -147,7 +149,7 @@ def _likeness(adata: AnnData, result: Result, reference: Reference, known: Float
         raise InputError(f"Only {shared.sum()} expressed genes are shared with the reference. {advice}")
     found, known = found[shared], known[shared]
     if result.assay.has_library_size:
-        # The floor keeps faint genes, whose ratios are noise, from deciding.
+        # The pseudocount keeps lowly expressed genes, whose ratios are noise, from deciding.
         sides = [closure(side, axis=0) for side in (found, known)]
         found, known = (np.log(side + np.median(side.mean(axis=1))) for side in sides)
     known = known - (known if known.shape[1] > 1 else found).mean(axis=1, keepdims=True)
@@ -160,8 +162,8 @@ def _assign(
     scores: pd.DataFrame, old_names: list[str], n_known: int, min_score: float, *, only_best: bool
 ) -> list[str]:
     values = scores.to_numpy()
-    rivals = np.sort(np.column_stack([values, np.full(len(values), -np.inf)]), axis=1)[:, -2:-1]
-    allowed = (values >= min_score) & ((values >= rivals + _LEAST_LEAD) | (not only_best))
+    second_best = np.sort(np.column_stack([values, np.full(len(values), -np.inf)]), axis=1)[:, -2:-1]
+    allowed = (values >= min_score) & ((values >= second_best + _LEAST_LEAD) | (not only_best))
     allowed &= (np.arange(len(values)) >= n_known)[:, None] & ~scores.columns.isin(old_names[:n_known])
     rows, columns = linear_sum_assignment(np.where(allowed, values + 1, 0), maximize=True)
     given = {
@@ -174,7 +176,7 @@ def _assign(
         for row, name in enumerate(old_names)
     ]
     if unnamed := [name for row, name in enumerate(names) if row not in given and name.startswith("component_")]:
-        warn(f"No name fits {listing(unnamed)} well enough. Look at their genes with `tl.markers`.")
+        warn(f"No name fits {listing(unnamed)} well enough. Look at their genes with ", Function("tl.markers"), ".")
     return names
 
 
@@ -182,11 +184,14 @@ def _in_cells(result: Result, reference: Reference | None) -> Result:
     """Replace the cell sizes that the profiles' totals stand for with the reference's."""
     if reference is None or reference.cell_size is None or not result.assay.has_cell_size:
         raise InputError(
-            "`use_cell_size` needs expression data and a Reference with cell sizes. If a table's totals are RNA per "
-            "cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`."
+            Parameter("use_cell_size"),
+            " needs expression data and a Reference with cell sizes. If a table's totals are RNA per "
+            "cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`.",
         )
     if unmatched := [name for name in result.cell_types if name not in reference.cell_types]:
-        raise InputError(f"The reference has no cell size for {listing(unmatched)}. Leave `use_cell_size` out.")
+        raise InputError(
+            f"The reference has no cell size for {listing(unmatched)}. Leave ", Parameter("use_cell_size"), " out."
+        )
     profiles, before = stored_profiles(result), result.proportions
     sizes = reference.cell_size[[reference.cell_types.index(name) for name in result.cell_types]]
     weights = np.nansum(profiles, axis=0) / sizes

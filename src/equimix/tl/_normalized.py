@@ -13,7 +13,7 @@ from .._adata.design import read_covariates
 from .._adata.sex import sex_linked
 from .._adata.spread import check_own_spread
 from .._utils.matrix import Samples, require_memory
-from .._utils.messages import InputError, listing, require_choice
+from .._utils.messages import InputError, Parameter, listing, require_choice
 from .._utils.modality import assay_of
 from .._utils.types import Bools, Floats, Modality, Scale
 from ..methods.free.base import FreeProblem
@@ -61,12 +61,14 @@ class Normalized:
         )
         x, depth = samples.read(genes=None if mask.all() else np.flatnonzero(mask)), np.ones(adata.n_obs)
         if (empty := ~(np.fmax.reduce(x, axis=1) > 0)).any():
-            raise InputError(f"The samples {listing(adata.obs_names[empty])} are empty in the genes of `mask_var`.")
+            raise InputError(
+                f"The samples {listing(adata.obs_names[empty])} are empty in the genes of ", Parameter("mask_var"), "."
+            )
         if normalization is not None and (assay.has_library_size or normalization != "total"):
             totals = x.sum(axis=1)
             if np.isnan(totals).any():
                 raise InputError(
-                    "Quantile normalisation needs complete data. Remove the probes with gaps, or leave it out."
+                    "Quantile normalisation needs complete data. Remove the incomplete probes, or leave it out."
                 )
             x, depth = normalized(x, normalization), totals / totals.mean()
         if covariates:

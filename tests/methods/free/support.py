@@ -1,7 +1,29 @@
+from contextlib import contextmanager
+
 import numpy as np
+import pytest
 from scipy.optimize import linear_sum_assignment
 
 from equimix._utils.matrix import closure
+
+MORE_THAN_COMPOSITION = "The samples vary in more than their composition"
+UNRESOLVED = "The data show only"
+AS_MANY_TYPES = "With as many cell types as samples"
+UNDECIDED = "The data do not decide the number of cell types"
+
+
+def allowing(*messages):
+    """A mark for a test that may draw these warnings."""
+    return pytest.mark.filterwarnings(*(f"ignore:{message}" for message in messages))
+
+
+@contextmanager
+def changed(constants, **values):
+    """Other values for one of the frozen classes of constants."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in values.items():
+            patch.setitem(vars(constants), name, value)
+        yield
 
 
 def make_profiles(rng, n_types, n_genes=1500):

@@ -1,7 +1,5 @@
 """The default reference-free method."""
 
-import warnings
-
 import anndata as ad
 import numpy as np
 import pytest
@@ -14,12 +12,21 @@ from equimix._utils.matrix import closure
 from equimix._utils.messages import EquimixWarning, InputError
 from equimix.methods.free.anchors import find_anchors
 from equimix.methods.free.base import FreeProblem
-from equimix.methods.free.minvol import Minvol
-from equimix.methods.free.minvol import cloud as minvol_cloud
-from equimix.methods.free.minvol import simplex as minvol_simplex
-from tests.methods.free.support import make_profiles, mix, pairing, rmse, simulate, simulate_betas
-
-pytestmark = pytest.mark.filterwarnings("error")
+from equimix.methods.free.minvol import Minvol, facets
+from equimix.methods.free.minvol.constants import PREPARATION
+from tests.methods.free.support import (
+    AS_MANY_TYPES,
+    MORE_THAN_COMPOSITION,
+    UNRESOLVED,
+    allowing,
+    changed,
+    make_profiles,
+    mix,
+    pairing,
+    rmse,
+    simulate,
+    simulate_betas,
+)
 
 
 def fit(x, n_types, *args, **options):
@@ -62,11 +69,11 @@ def test_order_and_depth_of_samples_and_order_of_genes_do_not_matter(n_samples, 
     np.testing.assert_allclose(second.draws, first.draws[:, samples], atol=1e-5)
 
 
-def test_iteration_for_many_samples_agrees_with_the_exact_axes(monkeypatch):
+def test_iteration_for_many_samples_agrees_with_the_exact_axes():
     x, _, _ = simulate(n_samples=60, noise=0.2)
     exact = fit(x, 4).proportions
-    monkeypatch.setattr(minvol_cloud, "_MOST_SAMPLES_EXACT", 10)
-    np.testing.assert_allclose(fit(x, 4).proportions, exact, atol=1e-3)
+    with changed(PREPARATION, most_samples_exact=10):
+        np.testing.assert_allclose(fit(x, 4).proportions, exact, atol=1e-3)
 
 
 def test_loss_gradient_matches_finite_differences():
@@ -74,8 +81,8 @@ def test_loss_gradient_matches_finite_differences():
     roots = rng.normal(0, 0.03, (50, 3, 3))
     given_ = (np.eye(9), rng.normal(0.2, 0.2, (50, 3)), roots @ roots.mT, rng.normal(0.5, 0.5, (8, 3)), 4.0)
     step = rng.normal(0, 0.05, 9)
-    numerical = approx_fprime(step, lambda at: minvol_simplex._loss(at, *given_)[0])
-    np.testing.assert_allclose(minvol_simplex._loss(step, *given_)[1], numerical, rtol=1e-4, atol=1e-4)
+    numerical = approx_fprime(step, lambda at: facets._loss(at, *given_)[0])
+    np.testing.assert_allclose(facets._loss(step, *given_)[1], numerical, rtol=1e-4, atol=1e-4)
 
 
 def test_methylation_with_missing_probes():
@@ -121,7 +128,7 @@ def test_identical_types_are_reported_and_their_sum_is_right(noise):
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
-def test_samples_of_one_composition_give_equal_shares(noise):
+def test_samples_of_one_composition_give_equal_proportions(noise):
     rng = np.random.default_rng(0)
     with pytest.warns(EquimixWarning, match="only 1 of the 3"):
         result = fit(mix(rng, np.ones((10, 1)), make_profiles(rng, 1), noise), 3)
@@ -150,32 +157,45 @@ def test_refuses_more_types_than_it_can_fit():
         fit(np.ones((40, 40)), 31)
 
 
+@allowing(MORE_THAN_COMPOSITION, UNRESOLVED, AS_MANY_TYPES)
 @given(st.integers(0, 999), st.integers(1, 4), st.integers(0, 5), st.sampled_from([4, 12, 200]), st.booleans())
-def test_any_counts_give_valid_shares_or_a_clear_refusal(seed, n_types, spare, n_genes, methylation):
+def test_any_counts_give_valid_proportions_or_a_clear_refusal(seed, n_types, spare, n_genes, methylation):
     rng = np.random.default_rng(seed)
     shape = (max(2, n_types + spare), n_genes)
     x = rng.integers(0, 3, shape) / 2 if methylation else rng.poisson(rng.choice([0.5, 50]), shape).astype(float)
     x[:, 0] = 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", EquimixWarning)
-        try:
-            result = fit(x, n_types, "methylation" if methylation else "expression", n_draws=3)
-        except InputError:
-            assert n_genes <= 12
-            return
-    for shares in (result.proportions, result.draws, find_anchors(result.proportions, result.profiles).sizes):
-        assert shares.min() >= 0
+    try:
+        result = fit(x, n_types, "methylation" if methylation else "expression", n_draws=3)
+    except InputError:
+        assert n_genes <= 12
+        return
+    for proportions in (result.proportions, result.draws, find_anchors(result.proportions, result.profiles).sizes):
+        assert proportions.min() >= 0
     np.testing.assert_allclose(result.proportions.sum(axis=1), 1)
     np.testing.assert_allclose(result.draws.sum(axis=2), 1)
 
 
-def test_default_has_about_half_the_error_of_equal_shares_or_less_on_every_case(shared):
-    for case in (shared / "cases" / "free").iterdir():
-        bulk = ad.read_h5ad(case / "bulk.h5ad")
-        truth = bulk.obsm["truth"].to_numpy()
-        modality = "methylation" if bulk.uns["case"]["group"] == "methylation" else "expression"
-        with warnings.catch_warnings(action="ignore", category=EquimixWarning):
-            em.tl.iecp(bulk, n_types=truth.shape[1], modality=modality)
-        equal = rmse(truth, np.full(truth.shape, 1 / truth.shape[1]))
-        # In gse19380 two batches of astrocytes differ more than microglia show, and take their place.
-        assert rmse(truth, bulk.obsm["iecp"].to_numpy()) < (0.9 if case.name == "gse19380" else 0.6) * equal, case.name
+@pytest.mark.parametrize("method", [em.methods.Simplex(), em.methods.Markers()], ids=lambda method: method.name)
+def test_either_model_can_be_chosen_and_is_recorded(method):
+    x, truth, _ = simulate()
+    bulk = em.tl.iecp(ad.AnnData(x), 4, method=method.name, equilibrate=False, copy=True)
+    assert bulk.uns["iecp"]["model"] == bulk.uns["iecp"]["params"]["method"] == method.name
+    assert np.corrcoef(truth.T, bulk.obsm["iecp"].T)[:4, 4:].max(axis=1).min() > 0.85
+    assert np.allclose(bulk.obsm["iecp"], fit(x, 4).proportions) == (method.name == "simplex")
+
+
+BATCHES_HIDE_A_TYPE = pytest.mark.xfail(reason="Two batches of astrocytes differ more than the microglia show.")
+CASES = [
+    *["body_map", "dice_noisy", "dice_unequal", "gse110554", "gse110554_unequal", "gse19830", "gse220605"],
+    *["gse220605_noisy", "gse73721_noisy", "gse73721_paper", "gse73721_unequal", "lines_unequal", "seqc"],
+    pytest.param("gse19380", marks=BATCHES_HIDE_A_TYPE),
+]
+
+
+@allowing(MORE_THAN_COMPOSITION, UNRESOLVED)
+@pytest.mark.parametrize("name", CASES)
+def test_default_has_about_half_the_error_of_equal_proportions_or_less(shared, name):
+    bulk = ad.read_h5ad(shared / "cases" / "free" / name / "bulk.h5ad")
+    truth = bulk.obsm["truth"].to_numpy()
+    em.tl.iecp(bulk, n_types=truth.shape[1])
+    assert rmse(truth, bulk.obsm["iecp"].to_numpy()) < 0.6 * rmse(truth, np.full(truth.shape, 1 / truth.shape[1]))

@@ -1,7 +1,7 @@
 """Our equilibration rule: how much RNA a cell of each type holds, read from a fit to samples of equal totals.
 
-Bulk data do not determine this. The rule takes the typical gene to be equal per cell, and doubts that a little in
-favour of equal sizes. The genes that are then most nearly equal are the CEGs, and all types get one total of them.
+Bulk data do not determine this. The rule takes the typical gene to be equal per cell, and shrinks the result a little
+towards equal sizes. The genes that are then most nearly equal are the CEGs, and all types get one total of them.
 """
 
 from __future__ import annotations
@@ -15,22 +15,22 @@ from ..._utils.matrix import closure
 from ..._utils.types import Bools, Floats
 from .rounds import ceg_scores
 
-_FAINTEST_SHARE = 0.2
-_CEG_SHARE = 0.1
+_LOW_FRACTION = 0.2
+_CEG_FRACTION = 0.1
 # How unequal the types' totals of the CEGs may stay at the estimated sizes.
-_MOST_LEAN = 0.01
+_MOST_IMBALANCE = 0.01
 # Standard deviations of logarithms between types: of the typical gene's level per cell, and of RNA per cell.
 _GENE_ERROR, _SIZE_SPREAD = 0.46, 0.7
 # That of the error that is left, in simulations and in vitro.
 _SIZE_ERROR = 0.28
-# Genes in lockstep: this share of the well-expressed ones at least, within this root mean square log ratio.
-_LOCKSTEP_SHARE, _LOCKSTEP_RADIUS = 0.1, 0.15
-_LOCKSTEP_SAMPLE = 400
+# Invariant genes: this fraction of the well-expressed ones at least, within this root mean square log ratio.
+_INVARIANT_FRACTION, _INVARIANT_RADIUS = 0.1, 0.15
+_INVARIANT_SAMPLE = 400
 
 
 @dataclass(frozen=True, eq=False)
 class Anchors:
-    """Cell shares are ``closure(proportions / sizes)``, and profiles per cell ``profiles * sizes``."""
+    """Cell proportions are ``closure(proportions / sizes)``, and profiles per cell ``profiles * sizes``."""
 
     #: RNA per cell of each type, with a geometric mean of 1.
     sizes: Floats
@@ -43,37 +43,37 @@ class Anchors:
 def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
     """Estimate the sizes from samples x types proportions and genes x types profiles."""
     profiles = np.maximum(np.nan_to_num(profiles), 0)
-    mean_shares, totals = closure(np.maximum(proportions, 0)).mean(axis=0), profiles.sum(axis=0)
+    mean_proportions, totals = closure(np.maximum(proportions, 0)).mean(axis=0), profiles.sum(axis=0)
     # A type can be empty. Nothing is known of its size, and it must not spoil the others'.
-    present = (totals > 0) & (mean_shares > 0)
+    present = (totals > 0) & (mean_proportions > 0)
     sizes = np.ones(len(totals))
     if present.sum() < 2:
         return Anchors(sizes, _expressed(profiles.sum(axis=1)), 0)
     profiles = profiles[:, present]
-    log_sizes, error = _lockstep(profiles) or _typical(profiles, mean_shares[present])
+    log_sizes, error = _invariant(profiles) or _typical(profiles, mean_proportions[present])
     ceg = _even_genes(profiles, log_sizes)
     log_sizes = -np.log(profiles[ceg].sum(axis=0) + 1e-9 * totals[present])
     sizes[present] = np.exp(log_sizes - log_sizes.mean())
     return Anchors(sizes, ceg, error)
 
 
-def _typical(profiles: Floats, mean_shares: Floats) -> tuple[Floats, float]:
+def _typical(profiles: Floats, mean_proportions: Floats) -> tuple[Floats, float]:
     """The log sizes that make the typical gene equal, shrunk towards equal totals, and their error."""
-    trust = _SIZE_SPREAD**2 / (_SIZE_SPREAD**2 + _GENE_ERROR**2)
-    levels = trust * gene_levels(profiles, mean_shares) + (1 - trust) * np.log(profiles.sum(axis=0))
+    shrinkage = _SIZE_SPREAD**2 / (_SIZE_SPREAD**2 + _GENE_ERROR**2)
+    levels = shrinkage * gene_levels(profiles, mean_proportions) + (1 - shrinkage) * np.log(profiles.sum(axis=0))
     return -levels, _SIZE_ERROR
 
 
 def _even_genes(profiles: Floats, log_sizes: Floats) -> Bools:
-    """The expressed genes that are most nearly equal at these sizes, less those that make their total lean."""
+    """The expressed genes that are most nearly equal at these sizes, less those that make their total unequal."""
     per_cell = profiles * np.exp(log_sizes - log_sizes.mean())
     ceg, score = _expressed(per_cell.mean(axis=1)), ceg_scores(per_cell).round(9)
-    ceg &= score >= np.quantile(score[ceg], 1 - _CEG_SHARE)
+    ceg &= score >= np.quantile(score[ceg], 1 - _CEG_FRACTION)
     genes = np.flatnonzero(ceg)
     values = per_cell[genes]
     for _ in range(len(genes) // 2):
         totals = values.sum(axis=0)
-        if totals.std() < _MOST_LEAN * totals.mean():
+        if totals.std() < _MOST_IMBALANCE * totals.mean():
             break
         left = totals - values
         worst = np.argmin(left.std(axis=1) / left.mean(axis=1))
@@ -81,12 +81,12 @@ def _even_genes(profiles: Floats, log_sizes: Floats) -> Bools:
     return ceg
 
 
-def gene_levels(profiles: Floats, mean_shares: Floats) -> Floats:
+def gene_levels(profiles: Floats, mean_proportions: Floats) -> Floats:
     """The logarithm of each profile's median ratio to the bulk, over the expressed genes."""
-    expressed = profiles[_expressed(profiles @ mean_shares)]
+    expressed = profiles[_expressed(profiles @ mean_proportions)]
     levels = profiles.sum(axis=0)
     for _ in range(4):
-        ratios = expressed / (expressed @ (mean_shares / levels))[:, None]
+        ratios = expressed / (expressed @ (mean_proportions / levels))[:, None]
         levels = np.maximum(np.median(ratios, axis=0), 0.1 * ratios.mean(axis=0) + np.finfo(float).eps)
     return np.log(levels)
 
@@ -95,20 +95,20 @@ def _expressed(level: Floats) -> Bools:
     """Genes at the detection limit look equal in every type, and are no evidence."""
     if not level.any():
         return level > 0
-    above = level > np.quantile(level[level > 0], _FAINTEST_SHARE) * (1 + 1e-9)
+    above = level > np.quantile(level[level > 0], _LOW_FRACTION) * (1 + 1e-9)
     return above if above.any() else level > 0
 
 
-def _lockstep(profiles: Floats) -> tuple[Floats, float] | None:
+def _invariant(profiles: Floats) -> tuple[Floats, float] | None:
     """The log sizes and their error, if one tight cluster of log ratios stands out, as truly equal genes make."""
     level = closure(profiles, axis=0).mean(axis=1)
-    bright = np.argsort(-level, kind="stable")[: np.count_nonzero(level) // 2]
-    bright = bright[:: -(-len(bright) // _LOCKSTEP_SAMPLE) or 1]
-    least = max(10, int(_LOCKSTEP_SHARE * len(bright)))
-    ratios = np.log(profiles[bright][(profiles[bright] > 0).all(axis=1)])
+    high = np.argsort(-level, kind="stable")[: np.count_nonzero(level) // 2]
+    high = high[:: -(-len(high) // _INVARIANT_SAMPLE) or 1]
+    least = max(10, int(_INVARIANT_FRACTION * len(high)))
+    ratios = np.log(profiles[high][(profiles[high] > 0).all(axis=1)])
     ratios -= ratios.mean(axis=1, keepdims=True)
     members = _tight_cluster(ratios, least)
-    # Markers of one fold change cluster too, but those of another type would then rival them.
+    # Markers of one fold change cluster too, but those of another type would then form a second cluster.
     if not members.any() or _tight_cluster(ratios[~members], least).sum() > 0.7 * members.sum():
         return None
     return -ratios[members].mean(axis=0), float(ratios[members].std(axis=0).mean())
@@ -122,4 +122,4 @@ def _tight_cluster(points: Floats, least: int) -> Bools:
     nearest = distances[np.partition(distances, least - 1, axis=1)[:, least - 1].argmin()] + 1e-3
     radii = np.sort(nearest)[least - 1 :]
     inside, around = (np.count_nonzero(nearest <= factor * radii[:, None], axis=1) for factor in (1, 3))
-    return nearest <= radii[(around <= 1.5 * inside) & (radii < _LOCKSTEP_RADIUS)].max(initial=0)
+    return nearest <= radii[(around <= 1.5 * inside) & (radii < _INVARIANT_RADIUS)].max(initial=0)

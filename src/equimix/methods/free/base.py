@@ -60,7 +60,7 @@ class FreeFit:
     proportions: Floats
     #: Genes x types, if the method estimates them.
     profiles: Floats | None = None
-    #: Draws x samples x types: other shares of the signal that the data would support, for intervals.
+    #: Draws x samples x types: other proportions of the signal that the data would support, for intervals.
     draws: Floats | None = None
     #: Stored under ``uns[key]``. Refer to types by position.
     details: dict[str, Any] = field(default_factory=dict)
@@ -87,6 +87,7 @@ class FreeMethod(Method, ABC):
     #: The types come in a canonical order already, which the details refer to.
     ordered: ClassVar[bool] = False
     takes_known_profiles: ClassVar[bool] = False
+    takes_markers: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, problem: FreeProblem) -> FreeFit:

@@ -9,7 +9,7 @@ from .selection import moments
 
 _MOST_SAMPLES = 300
 # What is added to a gene before its logarithm, as a part of its mean.
-_FLOOR = 0.1
+_PSEUDOCOUNT = 0.1
 
 
 def without_covariates(x: Floats, basis: Floats, n_types: int, modality: Modality) -> Floats:
@@ -23,7 +23,7 @@ def without_covariates(x: Floats, basis: Floats, n_types: int, modality: Modalit
     blocks = row_blocks(x.shape[1], len(x))
 
     def additive(block: slice) -> Floats:
-        values = assay.link(x[:, block] * (totals.mean() / totals), _FLOOR * means[block] + 1e-300)
+        values = assay.link(x[:, block] * (totals.mean() / totals), _PSEUDOCOUNT * means[block] + 1e-300)
         return np.nan_to_num(values - moments(values)[0])
 
     effects = np.hstack([basis.T @ additive(block) for block in blocks])

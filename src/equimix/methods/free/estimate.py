@@ -36,7 +36,7 @@ class Estimate:
 def estimate(
     method: FreeMethod, problem: FreeProblem, select: Selector, rule: Rule, interval: float | None
 ) -> Estimate:
-    """Find proportions and profiles. Known types come first, and the others by falling mean share."""
+    """Find proportions and profiles. Known types come first, and the others by falling mean proportion."""
     problem = replace(problem, n_draws=N_DRAWS if interval else 0)
     with serial_blas(problem.x.size):
         found = _summarise(method, problem, run_loop(method, problem, select, rule), rule)

@@ -1,4 +1,4 @@
-"""Bounds on the proportions that the loop chose."""
+"""Intervals for the proportions that the loop chose."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _YIELD = 0.25
 def bounds(
     method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, coverage: float
 ) -> tuple[Floats, Floats]:
-    """Quantiles of the method's draws, or of draws spread like its refits, with the doubt in the cell sizes added."""
+    """Quantiles of the method's draws, or of draws spread like its refits, with the cell sizes' error added."""
     has_cell_size = problem.assay.has_cell_size
     totals = state.totals if has_cell_size else np.ones(problem.n_types)
     proportions = closure(state.proportions)
@@ -46,10 +46,10 @@ def bounds(
     return np.minimum(lower, proportions), np.maximum(upper, proportions)
 
 
-def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, shares: Floats) -> Floats:
-    """Draws of the shares of the signal, as far from ``shares`` on the arcsine scale as refits stray."""
+def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state: Round, proportions: Floats) -> Floats:
+    """Draws of the proportions of the signal, as far from ``proportions`` on the arcsine scale as refits deviate."""
     rng, n_samples = problem.rng, len(problem.x)
-    centre, variance = to_angle(shares), np.zeros_like(shares)
+    centre, variance = to_angle(proportions), np.zeros_like(proportions)
 
     def half_of_the_genes(x: Floats) -> Ints:
         half = np.sort(rng.permutation(x.shape[1])[: max((x.shape[1] + 1) // 2, problem.n_types)])
@@ -58,7 +58,7 @@ def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state
 
     def squared_shift(other: Round) -> Floats:
         found = closure(other.proportions[:n_samples] * (other.totals if problem.assay.has_cell_size else 1))
-        return (to_angle(found[:, match_columns(shares, found)[1]]) - centre) ** 2
+        return (to_angle(found[:, match_columns(proportions, found)[1]]) - centre) ** 2
 
     with warnings.catch_warnings(action="ignore", category=EquimixWarning):
         for _ in progress(range(_N_REFITS), "Resampling"):
@@ -66,10 +66,10 @@ def _resampled(method: FreeMethod, problem: FreeProblem, select: Selector, state
             rows = np.append(np.arange(n_samples), rng.integers(n_samples, size=n_samples))
             resample = replace(problem, x=problem.x[rows] / state.scale[rows, None])
             variance += squared_shift(fit_round(method, resample, half_of_the_genes)) / _N_REFITS
-        # Many factorisations fit equally well. Refits share the method's choice among them; another method does not.
+        # Many factorisations fit equally well. Refits repeat the method's choice among them; another method does not.
         with suppress(InputError):  # data too sparse for the default method
-            rival = fit_round(Minvol(), replace(problem, n_draws=0), Minvol().select_genes)
-            variance = np.maximum(variance, squared_shift(rival))
-    steps = ndtri((np.arange(N_DRAWS) + 0.5) / N_DRAWS)
-    shifts = rng.permuted(np.tile(steps[:, None], problem.n_types), axis=0)[:, None, :]
+            default = fit_round(Minvol(), replace(problem, n_draws=0), Minvol().select_genes)
+            variance = np.maximum(variance, squared_shift(default))
+    quantiles = ndtri((np.arange(N_DRAWS) + 0.5) / N_DRAWS)
+    shifts = rng.permuted(np.tile(quantiles[:, None], problem.n_types), axis=0)[:, None, :]
     return to_share(centre + shifts * np.sqrt(variance))

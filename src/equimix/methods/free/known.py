@@ -18,7 +18,7 @@ _N_GENES = 2000
 
 @dataclass(frozen=True, eq=False)
 class KnownProportions(FreeMethod):
-    """A back end that has nothing to find but, for shares of cells, how much RNA each type's cells hold."""
+    """A back end that has nothing to find but, for proportions of cells, how much RNA each type's cells hold."""
 
     proportions: Floats
 
@@ -38,8 +38,8 @@ class KnownProportions(FreeMethod):
     def scale_factors(self, x: Floats) -> Floats:
         """What to divide each sample by, so that it is a mixture of profiles per cell.
 
-        A library's depth says nothing of its RNA per cell, so samples mix in shares of RNA. The cell sizes are those
-        under which these shares explain the brightest genes best, with a log-normal prior for what the data leave open.
+        A library's depth says nothing of its RNA per cell, so samples mix in proportions of RNA. The cell sizes are
+        those under which these explain highly expressed genes best, with a log-normal prior.
         """
         (n_samples, n_types), totals = self.proportions.shape, x.sum(axis=1)
         means = (1 / totals) @ x
@@ -50,8 +50,8 @@ class KnownProportions(FreeMethod):
 
         def cost(log_sizes: Floats) -> float:
             basis = np.linalg.qr(closure(self.proportions * np.exp(log_sizes)))[0]
-            misfit = np.sum((reduced - basis @ (basis.T @ reduced)) ** 2) + 1e-10
-            return (n_samples - n_types) * n_types * np.log(misfit) + log_sizes @ log_sizes
+            residual = np.sum((reduced - basis @ (basis.T @ reduced)) ** 2) + 1e-10
+            return (n_samples - n_types) * n_types * np.log(residual) + log_sizes @ log_sizes
 
         sizes = np.exp(minimize(cost, np.zeros(n_types), method="L-BFGS-B", bounds=[(-5, 5)] * n_types).x)
         scale = totals / (self.proportions @ sizes)

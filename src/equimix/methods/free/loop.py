@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._utils.messages import InputError, progress, require_choice, require_count, warn
+from ..._utils.messages import InputError, Parameter, progress, require_choice, require_count, warn
 from ..._utils.types import Bools, Floats
 from .anchors import Anchors, find_anchors
 from .base import FreeMethod, FreeProblem
@@ -31,14 +31,27 @@ class Rule:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.threshold, float | np.floating) and 0 < self.threshold < 1):
-            raise InputError(f"`threshold` is a cosine between 0 and 1, such as 0.98, not {self.threshold!r}.")
+            raise InputError(
+                Parameter("threshold"), f" is a cosine between 0 and 1, such as 0.98, not {self.threshold!r}."
+            )
         require_count(self.burn_in, "burn_in", least=0)
         require_count(self.max_rounds, "max_rounds", least=self.burn_in + 1)
         require_choice(self.choose, ("ceg", "error"), "`choose`")
         require_choice(self.equilibrate, (True, False, "published"), "`equilibrate`")
         is_changed = any(getattr(self, setting.name) != setting.default for setting in fields(self)[1:])
         if is_changed and self.equilibrate != "published":
-            raise InputError("`threshold`, `max_rounds`, `burn_in` and `choose` need `equilibrate='published'`.")
+            raise InputError(
+                Parameter("threshold"),
+                ", ",
+                Parameter("max_rounds"),
+                ", ",
+                Parameter("burn_in"),
+                " and ",
+                Parameter("choose"),
+                " need ",
+                Parameter("equilibrate", "published"),
+                ".",
+            )
 
 
 class Record(NamedTuple):
@@ -68,7 +81,7 @@ def run_loop(method: FreeMethod, problem: FreeProblem, select: Selector, rule: R
     if rule.equilibrate == "published":
         return _choose_round(method, problem, select, first, rule)
     history = [Record.of(first, rule)]
-    # Every cell holds the same amount of DNA, so beta values mix in shares of cells already.
+    # Every cell holds the same amount of DNA, so beta values mix in proportions of cells already.
     if not rule.equilibrate or not problem.assay.has_cell_size:
         return Outcome(first, 0, history, "not equilibrated")
     anchors = anchors_of(first)
@@ -77,7 +90,7 @@ def run_loop(method: FreeMethod, problem: FreeProblem, select: Selector, rule: R
 
 
 def anchors_of(state: Round) -> Anchors:
-    """Our rule's cell sizes, which apply to the round's shares of RNA."""
+    """Our rule's cell sizes, which apply to the round's proportions of RNA."""
     rna = state.reweighted(state.totals)
     return find_anchors(rna.proportions, rna.profiles)
 
@@ -119,12 +132,20 @@ def _choose_round(method: FreeMethod, problem: FreeProblem, select: Selector, fi
             break
         if number == rule.max_rounds:
             stop = "round limit"
-            warn(f"The CEGs had not settled after {number} rounds; the best so far is kept. Raise `max_rounds`.")
+            warn(
+                f"The CEGs had not settled after {number} rounds; the best so far is kept. Raise ",
+                Parameter("max_rounds"),
+                ".",
+            )
             break
     if chosen == 0:
         warn(
             f"Too few genes are consistently expressed to equilibrate on ({history[-1].n_ceg} score above "
-            f"{rule.threshold}), so the result is the back end's alone. Lower `threshold`, or use `equilibrate=True`."
+            f"{rule.threshold}), so the result is the back end's alone. Lower ",
+            Parameter("threshold"),
+            ", or use ",
+            Parameter("equilibrate", True),
+            ".",
         )
     elif problem.assay.is_bounded:  # profiles of rescaled samples are not beta values
         profiles = fit_profiles(problem, best.proportions)

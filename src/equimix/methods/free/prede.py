@@ -86,11 +86,11 @@ class Prede(FreeMethod):
         n_unknown = problem.n_types - problem.n_known
         start = cluster_start(x, n_unknown, "ward") if n_unknown else np.empty((x.shape[1], 0))
         steps = alternate(x, start, "simplex", problem.assay.profile_constraint, known)
-        tolerance, gaps = self.tol * (np.nanmax(x) / _LARGEST) ** 2, np.flatnonzero(np.isnan(x))
+        tolerance, missing = self.tol * (np.nanmax(x) / _LARGEST) ** 2, np.flatnonzero(np.isnan(x))
         misfits, converged = [0.0], False
         for proportions, profiles in progress(islice(steps, self.max_iter), "PREDE", self.max_iter):
             residuals = (proportions @ profiles.T - x).ravel()
-            residuals[gaps] = 0
+            residuals[missing] = 0
             misfits.append(residuals @ residuals)
             if converged := bool(n_unknown == 0 or abs(misfits[-1] - misfits[-2]) < tolerance):
                 break

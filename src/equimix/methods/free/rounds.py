@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._utils.matrix import closure, row_blocks
-from ..._utils.messages import InputError, listing
+from ..._utils.messages import InputError, Parameter, listing
 from ..._utils.metrics import row_correlation
 from ..._utils.modality import assay_of
 from ..._utils.parallel import thread_map
@@ -85,7 +85,9 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
     if genes is not None and len(empty := np.flatnonzero(~(np.fmax.reduce(chosen.x, axis=1) > 0))):
         raise InputError(
             f"The samples at positions {listing(empty)} (counting from 0) are empty in the {len(genes):,} genes chosen "
-            "for the fit. Remove them, or fit more genes with `select_genes=`."
+            "for the fit. Remove them, or fit more genes with ",
+            Parameter("select_genes", ...),
+            ".",
         )
     fit = method.fit(chosen)
     if len(empty := np.flatnonzero(~(fit.proportions.sum(axis=1) > 0))):
@@ -94,12 +96,12 @@ def fit_round(method: FreeMethod, problem: FreeProblem, select: Selector, scale:
             "(counting from 0). Remove them if they are of another tissue, fit more genes, or use another method."
         )
     if genes is not None:
-        fit = _as_shares_of_all_genes(method, scaled.x, fit, genes) if rescales else replace(fit, profiles=None)
+        fit = _as_proportions_of_all_genes(method, scaled.x, fit, genes) if rescales else replace(fit, profiles=None)
     profiles = fit_profiles(scaled, fit.proportions) if fit.profiles is None else fit.profiles
     profiles = np.minimum(profiles, problem.assay.maximum)
     if scale is None:
         scale = np.ones(len(problem.x))
-        if rescales:  # its shares say nothing of a sample's depth
+        if rescales:  # its proportions say nothing of a sample's depth
             scale = problem.x.sum(axis=1) / (fit.proportions @ profiles.sum(axis=0))
     quality = judge(problem.x, fit.proportions * scale[:, None], profiles, problem.modality)
     return Round(scale, fit.proportions, profiles, quality, fit)
@@ -151,8 +153,8 @@ def _chosen_genes(problem: FreeProblem, select: Selector) -> Ints | None:
     return genes
 
 
-def _as_shares_of_all_genes(method: FreeMethod, x: Floats, fit: FreeFit, genes: Ints) -> FreeFit:
-    """A type's share of the chosen genes' RNA is not its share of all RNA."""
+def _as_proportions_of_all_genes(method: FreeMethod, x: Floats, fit: FreeFit, genes: Ints) -> FreeFit:
+    """A type's proportion of the chosen genes' RNA is not its proportion of all RNA."""
     profiles = method.extend_profiles(x, fit.proportions * x[:, genes].sum(axis=1, keepdims=True))
     weights = np.maximum(profiles.sum(axis=0), 1e-12)
     draws = None if fit.draws is None else closure(fit.draws * weights)

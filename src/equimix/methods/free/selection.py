@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._utils.matrix import row_blocks
-from ..._utils.messages import InputError
+from ..._utils.messages import InputError, Parameter
 from ..._utils.types import Bools, Floats, Ints
 
 
@@ -20,13 +20,13 @@ def moments(x: Floats) -> tuple[Floats, Floats]:
     means, variances = np.empty((2, x.shape[1]))
     for block in row_blocks(x.shape[1], len(x), 2**17):
         values = x[:, block]
-        gaps = np.isnan(values)
-        has_gaps = gaps.any()
-        counts = len(x) - gaps.sum(axis=0) if has_gaps else len(x)
-        means[block] = (np.where(gaps, 0, values) if has_gaps else values).sum(axis=0) / np.maximum(counts, 1)
+        missing = np.isnan(values)
+        has_missing = missing.any()
+        counts = len(x) - missing.sum(axis=0) if has_missing else len(x)
+        means[block] = (np.where(missing, 0, values) if has_missing else values).sum(axis=0) / np.maximum(counts, 1)
         offsets = values - means[block]
-        if has_gaps:
-            offsets[gaps] = 0
+        if has_missing:
+            offsets[missing] = 0
         variances[block] = np.einsum("ng,ng->g", offsets, offsets) / np.maximum(counts - 1, 1)
     return means, variances
 
@@ -39,6 +39,8 @@ def most_variable(x: Floats, count: int | None) -> Ints | None:
 def between_quantiles(norms: Floats, quantiles: tuple[float, float]) -> Bools:
     """The genes whose norm lies between two quantiles, inclusive, of those that are not zero."""
     if np.shape(quantiles) != (2,) or not 0 <= quantiles[0] < quantiles[1] <= 1:
-        raise InputError(f"`norm_quantiles` must be a lower and a higher fraction, such as (0.05, 1), not {quantiles}.")
+        raise InputError(
+            Parameter("norm_quantiles"), f" must be a lower and a higher fraction, such as (0.05, 1), not {quantiles}."
+        )
     low, high = np.quantile(norms[norms > 0], quantiles) if (norms > 0).any() else (1, 0)
     return (norms >= low) & (norms <= high)

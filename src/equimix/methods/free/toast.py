@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._utils.messages import InputError, logger, progress, require_count
+from ..._utils.messages import InputError, Parameter, logger, progress, require_count
 from ..._utils.types import Floats, Ints, Modality
 from .alternating import cluster_start
 from .base import FreeFit, FreeMethod, FreeProblem
@@ -100,7 +100,9 @@ class Toast(FreeMethod):
         if len(x) <= n_types or self.n_markers < n_types:
             raise InputError(
                 f"TOAST needs more samples than cell types, and as many markers; there are {len(x)} samples, "
-                f"{self.n_markers} markers and {n_types} types. Lower `n_types`, or use the default method."
+                f"{self.n_markers} markers and {n_types} types. Lower ",
+                Parameter("n_types"),
+                ", or use the default method.",
             )
         filled = np.where(np.isnan(x), moments(x)[0], x)
         skipped = self.n_markers if x.shape[1] >= max(_FEW_GENES, 2 * self.n_markers) else 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...._utils.matrix import closure, require_memory
-from ...._utils.messages import InputError, require_count
+from ...._utils.messages import InputError, Parameter, require_count
 from ...._utils.types import Floats, Ints
 from ....solvers import least_squares
 from ..base import FreeFit, FreeMethod, FreeProblem
@@ -103,8 +103,9 @@ class Cam3(FreeMethod):
                 if len(centres) >= n_types:
                     return Scatter(genes[labels != 0], labels[labels != 0], axes, centres, names, radius)
         raise InputError(
-            f"CAM3.0 finds fewer than {n_types} corners among the {len(genes):,} genes that it keeps. Lower `n_types`, "
-            "lower `min_size` or `radius` in `methods.Cam3`, or use the default method."
+            f"CAM3.0 finds fewer than {n_types} corners among the {len(genes):,} genes that it keeps. Lower ",
+            Parameter("n_types"),
+            ", lower `min_size` or `radius` in `methods.Cam3`, or use the default method.",
         )
 
     def _estimates(self, x: Floats, counts: Sequence[int]) -> list[tuple[Floats, dict[str, float]]]:

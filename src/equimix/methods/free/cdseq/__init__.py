@@ -1,6 +1,6 @@
 """CDSeq (Kang et al. 2019).
 
-It gives the posterior mean of ``reads[i] ~ Multinomial(shares[i] @ profiles)``, with ``shares[i] ~ Dirichlet(alpha)``
+It gives the posterior mean of ``reads[i] ~ Multinomial(p[i] @ profiles)``, with proportions ``p[i] ~ Dirichlet(alpha)``
 and each profile ``~ Dirichlet(beta)``.
 """
 
@@ -72,7 +72,7 @@ class CDSeq(FreeMethod):
         return most_variable(x * (1 / x.sum(axis=1, keepdims=True)), self.n_genes)
 
     def extend_profiles(self, x: Floats, amounts: Floats) -> Floats:
-        # The prior shrinks the shares, from which least squares would extrapolate to zeros. A few steps of EM do not.
+        # The prior shrinks the proportions, from which least squares would extrapolate to zeros. EM does not.
         profiles = np.tile(x.sum(axis=0) / amounts.sum(), (amounts.shape[1], 1))
         for _ in range(_EM_STEPS):
             profiles *= closure(amounts, axis=0).T @ (x / np.maximum(amounts @ profiles, np.finfo(float).tiny))
@@ -88,14 +88,14 @@ class CDSeq(FreeMethod):
             )
         reads = np.ascontiguousarray(reads.T, dtype=np.int64)
         n_sampled = int(np.ceil(_SAMPLED_SHARE * self.n_iter))
-        shares, profiles = self._warm_up(reads, problem.n_types, self.n_iter - n_sampled, rng)
-        mean_shares, mean_profiles = np.zeros_like(shares), np.zeros_like(profiles)
+        proportions, profiles = self._warm_up(reads, problem.n_types, self.n_iter - n_sampled, rng)
+        mean_proportions, mean_profiles = np.zeros_like(proportions), np.zeros_like(profiles)
         for _ in progress(range(n_sampled), "CDSeq"):
-            by_gene, by_sample = _split(reads, shares, profiles, rng)
-            shares, profiles = self._given(by_gene, by_sample, rng.standard_gamma)
-            mean_shares += by_sample + self.alpha
+            by_gene, by_sample = _split(reads, proportions, profiles, rng)
+            proportions, profiles = self._given(by_gene, by_sample, rng.standard_gamma)
+            mean_proportions += by_sample + self.alpha
             mean_profiles += by_gene + self.beta
-        return FreeFit(closure(mean_shares), closure(mean_profiles, axis=0) * total)
+        return FreeFit(closure(mean_proportions), closure(mean_profiles, axis=0) * total)
 
     def _warm_up(self, reads: Ints, n_types: int, n_sweeps: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """From a random split, follow the chain's drift: each draw is replaced by its typical value."""
@@ -103,24 +103,24 @@ class CDSeq(FreeMethod):
         first = _split(
             rng.binomial(reads, depths[0]), np.ones((reads.shape[1], n_types)), np.ones((len(reads), n_types)), rng
         )
-        shares, profiles = self._given(*first, rng.standard_gamma)
+        proportions, profiles = self._given(*first, rng.standard_gamma)
         counts = reads.astype(np.float64)
         for sweep in progress(range(n_sweeps), "CDSeq, warming up"):
-            depth, ratio = depths[sweep * _N_DEPTHS // n_sweeps], profiles @ shares.T
+            depth, ratio = depths[sweep * _N_DEPTHS // n_sweeps], profiles @ proportions.T
             np.divide(counts, ratio, out=ratio)
-            by_gene, by_sample = profiles * (ratio @ (depth * shares)), depth * shares * (ratio.T @ profiles)
-            shares, profiles = self._given(by_gene, by_sample, _typical_gamma)
-        return shares, profiles
+            by_gene, by_sample = profiles * (ratio @ (depth * proportions)), depth * proportions * (ratio.T @ profiles)
+            proportions, profiles = self._given(by_gene, by_sample, _typical_gamma)
+        return proportions, profiles
 
     def _given(self, by_gene: Floats, by_sample: Floats, gamma: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
-        """Shares and profiles from their Dirichlet distributions, given the reads of each type."""
-        shares, profiles = gamma(by_sample + self.alpha) + _LEAST, gamma(by_gene + self.beta) + _LEAST
+        """Proportions and profiles from their Dirichlet distributions, given the reads of each type."""
+        proportions, profiles = gamma(by_sample + self.alpha) + _LEAST, gamma(by_gene + self.beta) + _LEAST
         # The original leaves the fraction of beta out of each type's total. That favours types of equal size, and
         # its accuracy at low depth rests on it.
         n_genes = len(profiles)
         totals = by_sample.sum(axis=0) + n_genes * self.beta
         profiles *= totals / np.maximum(totals - n_genes * (self.beta % 1), 1) / (np.ones(n_genes) @ profiles)
-        return shares, profiles
+        return proportions, profiles
 
 
 def _typical_gamma(shapes: Floats) -> Floats:
@@ -128,15 +128,15 @@ def _typical_gamma(shapes: Floats) -> Floats:
     return shapes * shapes / (shapes + 0.5)
 
 
-def _split(reads: Ints, shares: Floats, profiles: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _split(reads: Ints, proportions: Floats, profiles: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Draw every read's type; count them by gene and type, and by sample and type."""
     from .split import split_reads
 
-    blocks, by_gene = row_blocks(len(reads), len(shares), _COUNTS_PER_TASK), np.zeros_like(profiles)
+    blocks, by_gene = row_blocks(len(reads), len(proportions), _COUNTS_PER_TASK), np.zeros_like(profiles)
 
     def split_block(task: tuple[slice, int]) -> Floats:
-        (genes, seed), by_sample = task, np.zeros_like(shares)
-        split_reads(reads[genes], shares, profiles[genes], by_gene[genes], by_sample, seed)
+        (genes, seed), by_sample = task, np.zeros_like(proportions)
+        split_reads(reads[genes], proportions, profiles[genes], by_gene[genes], by_sample, seed)
         return by_sample
 
     tasks = list(zip(blocks, rng.integers(2**63, size=len(blocks)).tolist(), strict=True))

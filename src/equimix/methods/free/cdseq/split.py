@@ -15,9 +15,11 @@ _FEW_READS = 48
 
 
 @kernel
-def split_reads(reads: Ints, shares: Floats, profiles: Floats, by_gene: Floats, by_sample: Floats, seed: int) -> None:
+def split_reads(
+    reads: Ints, proportions: Floats, profiles: Floats, by_gene: Floats, by_sample: Floats, seed: int
+) -> None:
     """Split genes x samples reads among the types, adding to the genes x types and samples x types counts."""
-    state, n_types = np.uint64(seed), shares.shape[1]
+    state, n_types = np.uint64(seed), proportions.shape[1]
     edges = np.empty(n_types)
     for gene in range(reads.shape[0]):
         for sample in range(reads.shape[1]):
@@ -25,7 +27,7 @@ def split_reads(reads: Ints, shares: Floats, profiles: Floats, by_gene: Floats, 
             if left == 0:
                 continue
             for k in range(n_types):
-                total += shares[sample, k] * profiles[gene, k]
+                total += proportions[sample, k] * profiles[gene, k]
                 edges[k] = total
             last = n_types - 1
             while left > _FEW_READS and last > 0:
@@ -47,9 +49,9 @@ def split_reads(reads: Ints, shares: Floats, profiles: Floats, by_gene: Floats, 
 
 
 @kernel
-def _binomial(n: int, chance: float, state: np.uint64) -> tuple[int, np.uint64]:
+def _binomial(n: int, probability: float, state: np.uint64) -> tuple[int, np.uint64]:
     """An exact draw in bounded time: by inversion for a small mean, else by transformed rejection (BTRS)."""
-    p = min(chance, 1 - chance)
+    p = min(probability, 1 - probability)
     odds, k = p / (1 - p), 0
     if not n * p >= 10:
         u, state = _uniform(state)
@@ -75,7 +77,7 @@ def _binomial(n: int, chance: float, state: np.uint64) -> tuple[int, np.uint64]:
             log_ratio = math.lgamma(mode + 1) + math.lgamma(n - mode + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
             if math.log(v * (2.83 + 5.1 / b) * spread / (a / margin**2 + b)) <= log_ratio + (k - mode) * math.log(odds):
                 break
-    return (k if chance <= 0.5 else n - k), state
+    return (k if probability <= 0.5 else n - k), state
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Shares and profiles from the corners of the genes' simplex, for samples that mixing alone explains."""
+"""Proportions and profiles from the corners of the genes' simplex, for samples that mixing alone explains."""
 
 from __future__ import annotations
 
@@ -13,14 +13,10 @@ from ...._utils.messages import warn
 from ...._utils.types import Floats, Ints
 from ....solvers import least_squares, solve
 from ..base import FreeFit, FreeProblem
-from .cloud import Genes, Subspace, locate
+from .constants import SIMPLEX
+from .facets import facet_errors, fit_facets, near_corners, outermost, without_selection_bias
 from .rank import excess
-from .simplex import corner_doubt, less_luck, near_corners, outermost, tighten
-
-# Many genes are silent in a type, whereas few probes are wholly methylated or unmethylated.
-_ABSENT = {"expression": 8.0, "methylation": 1.5}
-# How far from pure the purest of them may be without the data showing it.
-_IMPURITY = {"expression": 0.005, "methylation": 0.035}
+from .subspace import Genes, Subspace, locate
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +26,10 @@ class Corners:
     genes: Genes
     subspace: Subspace
     facets: Floats
-    doubt: Floats
-    #: Samples x corners, genes x corners, and the factors that turn amounts into those shares.
-    shares: Floats
+    #: Facets x corners: standard errors.
+    errors: Floats
+    #: Samples x corners, genes x corners, and the factors that turn amounts into those proportions.
+    proportions: Floats
     profiles: Floats
     scales: Floats
     #: The corner of each type.
@@ -40,33 +37,35 @@ class Corners:
 
     @classmethod
     def find(cls, problem: FreeProblem, genes: Genes, subspace: Subspace) -> Corners:
-        facets, doubt = _fit_simplex(genes, subspace, problem.known_profiles)
+        facets, errors = _fit_simplex(genes, subspace, problem.known_profiles)
         amounts = _amounts(subspace.axes, facets)
         profiles, scales = _profiles(problem, amounts)
-        shares = closure(amounts * scales)
+        proportions = closure(amounts * scales)
         # Types that the data cannot separate most likely hide in the largest corners, which are divided equally.
-        means, of_type = shares.mean(axis=0), np.arange(len(facets))
+        means, of_type = proportions.mean(axis=0), np.arange(len(facets))
         while len(of_type) < problem.n_types:
             of_type = np.append(of_type, np.argmax(means / np.bincount(of_type)))
-        return cls(genes, subspace, facets, doubt, shares, profiles, scales, of_type)
+        return cls(genes, subspace, facets, errors, proportions, profiles, scales, of_type)
 
-    def named_by(self, markers: list[Ints]) -> Corners | None:
+    def named_by(self, markers: list[Ints] | None) -> Corners | None:
         """With the markers' types first, if each list has a corner of its own that gives most of its expression."""
-        parts = closure(self.profiles * self.shares.mean(axis=0))
-        held = np.array([np.median(parts[genes], axis=0) for genes in markers])
-        best = (held / self.shares.mean(axis=0)).argmax(axis=1)
-        if len(set(best)) < len(best) or held[np.arange(len(best)), best].min() < 0.5:
+        if markers is None:
+            return self
+        parts = closure(self.profiles * self.proportions.mean(axis=0))
+        fractions = np.array([np.median(parts[genes], axis=0) for genes in markers])
+        best = (fractions / self.proportions.mean(axis=0)).argmax(axis=1)
+        if len(set(best)) < len(best) or fractions[np.arange(len(best)), best].min() < SIMPLEX.least_marker_fraction:
             return None
         firsts = np.unique(self.of_type, return_index=True)[1]
         return replace(self, of_type=np.append(best, np.delete(self.of_type, firsts[best])))
 
     def as_fit(self, problem: FreeProblem) -> FreeFit:
         membership = closure(np.eye(len(self.facets))[:, self.of_type])
-        draws = _draw_shares(self, membership, problem) if problem.n_draws else None
-        n_samples, size = self.shares.shape
+        draws = _draw_proportions(self, membership, problem) if problem.n_draws else None
+        n_samples, size = self.proportions.shape
         if n_samples == size:
             warn("With as many cell types as samples, noise cannot be told from a cell type. Add samples if you can.")
-        return FreeFit(self.shares @ membership, self.profiles[:, self.of_type], draws, {"corner": self.of_type})
+        return FreeFit(self.proportions @ membership, self.profiles[:, self.of_type], draws, {"corner": self.of_type})
 
 
 def _fit_simplex(genes: Genes, subspace: Subspace, known: Floats | None) -> tuple[Floats, Floats]:
@@ -74,16 +73,19 @@ def _fit_simplex(genes: Genes, subspace: Subspace, known: Floats | None) -> tupl
     if size == 1:
         return subspace.axes.mean(axis=0, keepdims=True), np.zeros((1, 1))
     spread = np.sqrt(subspace.variances)
-    chosen, luck = near_corners(subspace.positions, spread, outermost(subspace.positions, spread))
+    chosen, bias = near_corners(subspace.positions, spread, outermost(subspace.positions, spread))
     points, covariances = locate(genes, subspace, chosen)
     if len(subspace.axes) > size:  # else the noise is only assumed
-        points = less_luck(points, covariances, luck)
-        points /= np.maximum(points @ subspace.axes.mean(axis=0), 0.1)[:, None]
-    improve = partial(tighten, points, covariances, axes=subspace.axes, absent=_ABSENT[genes.modality])
+        points = without_selection_bias(points, covariances, bias)
+        points /= np.maximum(points @ subspace.axes.mean(axis=0), SIMPLEX.least_level)[:, None]
+    is_bounded = genes.assay.is_bounded
+    spike = SIMPLEX.spike_of_probes if is_bounded else SIMPLEX.spike_of_genes
+    impurity = SIMPLEX.impurity_of_probes if is_bounded else SIMPLEX.impurity_of_genes
+    improve = partial(fit_facets, points, covariances, axes=subspace.axes, spike=spike)
     facets = improve(outermost(points, np.sqrt(np.einsum("gii->g", covariances) / size)))
     if known is not None:
         facets = improve(_pin_facets(facets, subspace, genes.ratios_of(known)), n_fixed=known.shape[1])
-    return facets, corner_doubt(points, covariances, facets, _IMPURITY[genes.modality])
+    return facets, facet_errors(points, covariances, facets, impurity)
 
 
 def _pin_facets(facets: Floats, subspace: Subspace, known: Floats) -> Floats:
@@ -91,7 +93,7 @@ def _pin_facets(facets: Floats, subspace: Subspace, known: Floats) -> Floats:
     n_known = known.shape[1]
     usable = np.isfinite(known).all(axis=1)
     positions, known, variances = subspace.positions[usable], known[usable], subspace.variances[usable]
-    weights = 1 / (variances + 0.01)
+    weights = 1 / (variances + SIMPLEX.platform_variance)
     # Noise in the positions would flatten a plain regression.
     gram = (positions.T * weights) @ positions - weights @ variances * np.eye(len(facets))
     pinned = np.linalg.solve(gram, (positions.T * weights) @ known).T
@@ -104,12 +106,12 @@ def _pin_facets(facets: Floats, subspace: Subspace, known: Floats) -> Floats:
 
 
 def _amounts(axes: Floats, facets: Floats) -> Floats:
-    """Samples x types: each type's share over its mean share."""
+    """Samples x types: each type's proportion over its mean proportion."""
     return np.maximum(axes @ np.linalg.inv(facets), 0)
 
 
 def _profiles(problem: FreeProblem, amounts: Floats) -> tuple[Floats, Floats]:
-    """Genes x types profiles, and the factors that turn the amounts into shares."""
+    """Genes x types profiles, and the factors that turn the amounts into proportions."""
     x = problem.x
     if not problem.assay.has_library_size:
         scales = np.maximum(least_squares(amounts, np.ones((1, len(x))))[0], 1e-3)
@@ -127,8 +129,8 @@ def _profiles(problem: FreeProblem, amounts: Floats) -> tuple[Floats, Floats]:
     return profiles, scales
 
 
-def _draw_shares(solution: Corners, membership: Floats, problem: FreeProblem) -> Floats:
-    """Move the facets within their doubt and the samples within their noise, and divide shared corners at random."""
+def _draw_proportions(solution: Corners, membership: Floats, problem: FreeProblem) -> Floats:
+    """Perturb the facets and the samples by their standard errors, and divide shared corners at random."""
     genes, subspace, rng = solution.genes, solution.subspace, problem.rng
     n_samples, size = subspace.axes.shape
     strengths = np.maximum(subspace.spectrum[:size], subspace.noise)
@@ -137,11 +139,11 @@ def _draw_shares(solution: Corners, membership: Floats, problem: FreeProblem) ->
     structured = excess(genes, subspace) / strengths / n_samples
     corners = np.linalg.inv(solution.facets)
     spread = np.sqrt((independent + structured) @ corners**2) / subspace.sample_weights[:, None]
-    # All samples share a draw's numbers: each one's interval is the same for it, and free of their order.
+    # All samples get the same random numbers: each one's interval is the same for it, and free of their order.
     amounts = subspace.axes @ corners + spread * rng.standard_normal((problem.n_draws, 1, size))
-    shifts = solution.doubt * rng.standard_normal((problem.n_draws, size, size))
+    shifts = solution.errors * rng.standard_normal((problem.n_draws, size, size))
     changes = np.eye(size) * (1 - shifts.sum(axis=1, keepdims=True)) + shifts
     parts = closure(membership * rng.exponential(size=(problem.n_draws, *membership.shape)))
     # The scales are the barycentric coordinates of the samples' totals, and move with the facets.
-    scales = np.maximum(changes @ solution.scales, solution.scales / 10)
+    scales = np.maximum(changes @ solution.scales, SIMPLEX.least_drawn_scale * solution.scales)
     return closure(_amounts(amounts, changes) * scales[:, None, :]) @ parts

@@ -1,139 +1,132 @@
-"""Fit a simplex to noisy points. It is held as ``facets``: a point's barycentric coordinates are ``facets @ point``."""
+"""The simplex: cell types as the corners of the genes' convex hull."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
 import numpy as np
-from scipy.linalg import null_space
-from scipy.optimize import minimize
-from scipy.special import ndtr
 
-from ...._utils.parallel import serial_blas
-from ...._utils.types import Floats, Ints
-
-_GENES_PER_CORNER = 100
-# The most standard deviations by which luck has carried a chosen gene outwards.
-_MOST_LUCK = 3.0
-# The pull towards a small volume, as a share of the genes at one corner.
-_PRESSURE = 0.1
-# Further out than this many standard deviations, a gene is an outlier and pulls no harder.
-_OUTLIER = 3.0
-# Least noise in barycentric units: first wide, to smooth away local optima, then narrow.
-_BLURS = (0.03, 0.005)
-# The optimiser's unit step, in barycentric units.
-_STEP = 0.02
-# How far below zero noise takes a type's share, relative to its mean share.
-_AMOUNT_NOISE = 0.03
-# How many genes one sample outweighs: its amounts average over thousands of them.
-_SAMPLE_WEIGHT = 10
+from ...._utils.matrix import evenly_spaced
+from ...._utils.messages import InputError, Parameter, Part, warn
+from ...._utils.types import Modality
+from ..base import FreeFit, FreeProblem
+from .base import PreparedMethod
+from .batches import without_batches
+from .constants import MARKERS, PREPARATION, SIMPLEX
+from .corners import Corners
+from .rank import eigenvalue_ratios, has_residual_component, is_mixture, supported_subspace, widened
+from .subspace import Genes, Subspace, find_subspace
 
 
-def outermost(points: Floats, spread: Floats) -> Floats:
-    """The simplex on the outermost points, by successive projection, with two standard deviations discounted."""
-    left, corners = points.copy(), []
-    for _ in range(points.shape[1]):
-        lengths = np.linalg.norm(left, axis=1)
-        # A point inside the span of the corners so far is no candidate, however little noise it has.
-        corner = np.argmax(np.where(lengths > 0.05 * lengths.max(), lengths - 2 * spread, -np.inf))
-        direction = left[corner] / lengths[corner]
-        left -= np.outer(left @ direction, direction)
-        corners.append(corner)
-    return np.linalg.inv(points[corners].T)
+@dataclass(frozen=True)
+class Simplex(PreparedMethod):
+    """Find the cell types as the corners of the genes' simplex. For samples that differ only in their composition.
 
+    With ``r[n, g]`` gene ``g`` of sample ``n`` over its mean, and ``a[n, k]`` a type's proportion over its mean::
 
-def near_corners(points: Floats, spread: Floats, facets: Floats) -> tuple[Ints, Floats]:
-    """For each corner, the points that lean to it most surely, so that a type with few markers keeps its say.
+        r[n, g] = sum_k a[n, k] * b[g, k] + noise,    b[g, k] >= 0,    sum_k b[g, k] = 1
 
-    A common type has thousands of genes near its corner, and those that lean furthest do so by luck. The second result
-    is each point's facet, scaled to that luck in standard deviations: by Tweedie's formula, how fast the tail thins.
+    So the genes lie in a simplex, and a gene that a type lacks lies on the facet opposite that type. The stages:
+
+    1. **Subspace.** Principal components of ``r``, weighted by each gene's and each sample's residual variance.
+       Components below the Marchenko-Pastur edge are dropped.
+    2. **Batches.** Further components whose loadings are normal are removed, if only the types remain then.
+    3. **Positions.** The genes nearest each corner are placed by weighted least squares, and corrected for their
+       selection by Tweedie's formula.
+    4. **Facets.** With ``d[g, k] = b[g, k] / sd(b[g, k])``, and ``Phi`` and ``phi`` the normal distribution and
+       density, they maximise, under a penalty on negative ``a``::
+
+           sum_gk log(Phi(d[g, k]) + spike * phi(d[g, k])) - volume_penalty * log(volume)
+
+    5. **Profiles.** Non-negative least squares of all genes on ``a``. Their totals are the mean proportions.
+
+    The constants are explained in ``equimix.methods.free.minvol.constants.SimplexConstants``.
+
+    See Also
+    --------
+    Markers : For cohorts that vary in more than their composition.
+    Minvol : Chooses between the two.
+
+    Examples
+    --------
+    >>> import equimix as em
+    >>> bulk = em.sim.mixtures(em.datasets.cohort(n_types=3), 30, donor=None, condition=None)
+    >>> em.tl.iecp(bulk, n_types=3, method="simplex")
+    >>> bulk.uns["iecp"]["model"]
+    'simplex'
     """
-    normals = facets / np.linalg.norm(facets, axis=1, keepdims=True)
-    coordinates = points @ normals.T
-    lean = (coordinates - np.median(coordinates, axis=0)) / np.hypot(spread, 0.01)[:, None]
-    count = min(_GENES_PER_CORNER, max(1, len(points) // len(facets)))
-    # Points that tie but for rounding go in together, whatever their order.
-    beyond = lean - np.partition(lean, -count, axis=0)[-count] + 1e-7
-    luck = np.minimum((beyond > 0).sum(axis=0) / np.maximum(beyond, 0).sum(axis=0), _MOST_LUCK)
-    chosen = np.flatnonzero((beyond > 0).any(axis=1))
-    corner = np.where(beyond > 0, lean, -np.inf)[chosen].argmax(axis=1)
-    return chosen, luck[corner, None] * normals[corner]
+
+    modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
+
+    def fit_prepared(self, problem: FreeProblem, genes: Genes) -> FreeFit:
+        components = Components.of(problem, genes)
+        corners = Corners.find(problem, components.genes, components.subspace).named_by(problem.markers)
+        if corners is None:
+            raise InputError(
+                "Not every list of markers has a corner of the simplex to itself. Use ",
+                Parameter("method", "markers"),
+                ", or give lists that overlap less.",
+            )
+        return components.report(corners, problem)
 
 
-def less_luck(points: Floats, covariances: Floats, luck: Floats) -> Floats:
-    """Move the points back along their own noise."""
-    drift = np.einsum("gij,gj->gi", covariances, luck)
-    return points - drift * np.sqrt(np.vecdot(luck, luck) / np.vecdot(drift, luck))[:, None]
+@dataclass(frozen=True, eq=False)
+class Components:
+    """The first two stages: the types' subspace and the genes, without the unknown batches."""
+
+    genes: Genes
+    subspace: Subspace
+    n_batches: int
+    #: The number of components, if more than were asked for lead clearly down to noise.
+    n_suggested: int | None
+
+    @classmethod
+    def of(cls, problem: FreeProblem, genes: Genes) -> Components:
+        subspace = wide = supported_subspace(genes, problem.n_types, max(1, problem.n_known))
+        if subspace.size == problem.n_types and has_residual_component(genes, subspace):
+            wide = widened(genes, subspace)
+        if wide.size == subspace.size:
+            return cls(genes, subspace, 0, None)
+        if genes.assay.has_genes:
+            cleared, n_batches = without_batches(genes, wide, subspace.size, SIMPLEX.roughly_normal)
+            if n_batches and is_mixture(cleared, remaining := find_subspace(cleared, subspace.size)):
+                return cls(cleared, remaining, n_batches, None)
+        is_clear = is_mixture(genes, wide) and eigenvalue_ratios(wide)[wide.size - 1] > 2 * PREPARATION.clear_ratio
+        return cls(genes, subspace, 0, wide.size if is_clear else None)
+
+    @property
+    def signal_to_noise(self) -> float:
+        """The variance of the last component kept over that of the next."""
+        size = self.subspace.size
+        return float(eigenvalue_ratios(self.subspace)[size - 1]) if len(self.subspace.axes) > size else np.nan
+
+    @property
+    def advice(self) -> Part:
+        """What to do about variation that is not composition."""
+        if self.n_suggested is None:
+            return "Name known causes, such as batch or sex, with ", Parameter("covariates", ...), "."
+        count = f"They hold {self.n_suggested} components: if there are no batches or repeated donors, raise "
+        return count, Parameter("n_types"), "."
+
+    def report(self, corners: Corners, problem: FreeProblem) -> FreeFit:
+        """The corners as a fit, with a warning if other variation may have leaked into them."""
+        if self.n_batches or has_residual_component(self.genes, self.subspace):
+            removed = f", and {self.n_batches} component(s) without markers were removed" if self.n_batches else ""
+            warn(f"The samples vary in more than their composition{removed}. ", self.advice)
+        fit = corners.as_fit(problem)
+        details = {"n_components": self.subspace.size, "signal_to_noise": self.signal_to_noise}
+        return replace(fit, details=fit.details | details | {"n_batch_effects": self.n_batches, "model": "simplex"})
 
 
-def facet_noise(facets: Floats, covariances: Floats) -> Floats:
-    """Points x facets: the standard deviation of each barycentric coordinate."""
-    products = (facets[:, :, None] * facets[:, None, :]).reshape(len(facets), -1)
-    return np.sqrt(covariances.reshape(len(covariances), -1) @ products.T)
-
-
-@serial_blas()
-def tighten(
-    points: Floats, covariances: Floats, facets: Floats, *, axes: Floats, absent: float, n_fixed: int = 0
-) -> Floats:
-    """Lay the facets through the points that lie on them, and otherwise close around the points.
-
-    The simplex cannot close so far that a sample's amounts, ``axes @ inv(facets)``, turn negative.
-    ``absent`` is how many points lie on a facet for each one that lies within a standard deviation inside it.
-    The first ``n_fixed`` facets keep their place.
-    """
-    size = len(facets)
-    # Moves that keep the coordinates summing to 1.
-    rules = np.tile(np.eye(size), size)
-    fixed = [row * size + column for row in range(n_fixed) for column in range(size) if row != column]
-    moves = _STEP * null_space(np.vstack([rules, np.eye(size * size)[fixed]]))
-    if moves.size == 0:
-        return facets
-    for blur, tolerance in zip(_BLURS, (1e-5, 1e-10), strict=True):
-        noise = facets @ covariances @ facets.T + blur**2 * (np.eye(size) - 1 / size)
-        best = minimize(
-            _loss,
-            np.zeros(moves.shape[1]),
-            args=(moves, points @ facets.T, noise, axes @ np.linalg.inv(facets), absent),
-            jac=True,
-            method="L-BFGS-B",
-            options={"maxiter": 300, "ftol": tolerance, "gtol": 1e-8, "maxcor": 30},
-        )
-        facets = (np.eye(size) + (moves @ best.x).reshape(size, size)) @ facets
-    return facets
-
-
-def _loss(
-    step: Floats, moves: Floats, coordinates: Floats, noise: Floats, amounts: Floats, absent: float
-) -> tuple[float, Floats]:
-    n_points, size = coordinates.shape
-    change = np.eye(size) + (moves @ step).reshape(size, size)
-    inverse = np.linalg.inv(change)
-    spread = facet_noise(change, noise)
-    depth = coordinates @ change.T / spread
-    # The density across a facet: a step for the points inside and a spike for those on it, both blurred by noise.
-    near = np.clip(depth, -_OUTLIER, 8)
-    bell = np.exp(-0.5 * near**2) / np.sqrt(2 * np.pi)
-    density = ndtr(near) + absent * bell
-    slope = bell * (absent * near - 1) / density
-    pressure = _PRESSURE * n_points / size
-    loss = (slope * (depth - near) - np.log(density)).sum() - pressure * np.linalg.slogdet(change)[1]
-    slope /= spread
-    widening = ((slope * depth / spread).T @ noise.reshape(n_points, -1)).reshape(size, size, size)
-    gradient = slope.T @ coordinates - np.einsum("kij,kj->ki", widening, change) - pressure * inverse.T
-    amounts = amounts @ inverse
-    deficit = np.minimum(amounts, 0) / _AMOUNT_NOISE
-    softened = np.sqrt(1 + deficit**2)
-    loss += _SAMPLE_WEIGHT * (softened - 1).sum()
-    gradient -= _SAMPLE_WEIGHT * amounts.T @ (deficit / softened / _AMOUNT_NOISE) @ inverse.T
-    return loss / n_points, gradient.ravel() @ moves / n_points
-
-
-def corner_doubt(points: Floats, covariances: Floats, facets: Floats, least: float) -> Floats:
-    """Facets x corners: how far each facet may be misplaced at each corner.
-
-    Averaging does not remove this error, for it comes from not knowing whether the purest points are pure. It is
-    put at a share of their noise and of their distance from the facet.
-    """
-    coordinates = points @ facets.T
-    purest = np.argsort(-coordinates, axis=0)[:10]
-    doubt = (coordinates**2 + facet_noise(facets, covariances) ** 2)[purest].mean(axis=0).T
-    return np.hypot(0.2 * np.sqrt(doubt), least) * (1 - np.eye(len(facets)))
+def look_like_types(corners: Corners) -> bool:
+    """Whether the corners have skewed loadings, and occur in all samples rather than in some each, as donors would."""
+    proportions = corners.proportions
+    amounts = proportions / (proportions.mean(axis=0) + 1e-12)
+    if np.mean(amounts < SIMPLEX.lacking) > SIMPLEX.lacking:
+        return False
+    rows = np.argsort(proportions[:, 0])[evenly_spaced(len(proportions), MARKERS.most_samples)]
+    logs, scores = (np.log(values[rows] + MARKERS.pseudocount) for values in (corners.genes.ratios, amounts))
+    loadings = np.linalg.pinv(scores - scores.mean(axis=0), rtol=0.01) @ logs / (logs.std(axis=0) + 1e-6)
+    loadings -= loadings.mean(axis=1, keepdims=True)
+    return bool(np.mean((loadings / (loadings.std(axis=1, keepdims=True) + 1e-12)) ** 3) > SIMPLEX.least_skewness)

@@ -1,4 +1,4 @@
-"""The cloud of genes: each gene over its mean, in the few dimensions that mixing spans."""
+"""The informative genes, each over its mean, and the weighted principal components that mixing spans."""
 
 from __future__ import annotations
 
@@ -9,35 +9,22 @@ import numpy as np
 
 from ...._utils.matrix import row_blocks
 from ...._utils.messages import InputError
-from ...._utils.modality import assay_of
-from ...._utils.types import Bools, Floats, Ints, Modality
+from ...._utils.modality import Assay
+from ...._utils.types import Bools, Floats, Ints
 from ..base import FreeProblem
-
-_FAINTEST_SHARE = 0.2
-_MOST_PROBES = 10_000
-# Nearer to 0 or 1 than this, a probe's mean is mostly the array's background.
-_LEAST_BETA = 0.02
-# Relative variances below this are rounding, not noise.
-_LEAST_VARIANCE = 1e-8
-# With as many types as samples nothing is left to measure the noise by.
-_ASSUMED_VARIANCE = 0.05**2
-# A gene's own variance is shrunk to that of equally bright genes, which counts as this many samples.
-_TREND_WEIGHT = 4
-_ROUNDS = 3
-# Above this many samples the samples x samples matrix would make the cost quadratic.
-_MOST_SAMPLES_EXACT = 300
+from .constants import PREPARATION, SIMPLEX
 
 
 @dataclass(frozen=True, eq=False)
 class Genes:
-    """The informative genes. A methylation probe counts twice: its methylated and its unmethylated share."""
+    """The informative genes. A methylation probe counts twice: its methylated and its unmethylated fraction."""
 
     #: Samples x genes, each gene divided by its mean.
     ratios: Floats
     means: Floats
     #: Their columns in the data, without the second copy of the probes.
     columns: Ints
-    modality: Modality
+    assay: Assay
     _first_axes: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -57,7 +44,7 @@ class Genes:
 
     def ratios_of(self, profiles: Floats) -> Floats:
         """Profiles over all columns of the data, put on the scale of ``ratios``; genes x types."""
-        return assay_of(self.modality).channels(profiles[self.columns], axis=0) / self.means[:, None]
+        return self.assay.channels(profiles[self.columns], axis=0) / self.means[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +54,7 @@ class Subspace:
     #: Samples x dimensions, orthonormal once multiplied by ``sample_weights``.
     axes: Floats
     positions: Floats
-    #: Each gene's noise variance, and that of genes as bright as it.
+    #: Each gene's noise variance, and the mean-variance trend at its level.
     variances: Floats
     trend: Floats
     #: One over each sample's relative noise.
@@ -83,63 +70,63 @@ class Subspace:
 
 
 def informative_genes(problem: FreeProblem) -> Genes:
-    """Drop the genes that are too faint, or the probes that are too steady, to say anything."""
+    """Drop the genes that are too lowly expressed, or the probes that vary too little, to carry information."""
     allowed = np.ones(problem.x.shape[1], dtype=bool) if problem.sex_linked is None else ~problem.sex_linked
-    genes = (_probes if problem.assay.is_bounded else _expressed)(problem.x, allowed)
+    genes = (_probes if problem.assay.is_bounded else _expressed)(problem.x, allowed, problem.assay)
     if genes.n_independent == 0:
         raise InputError("No gene is measured in half of the samples. Remove the samples that are nearly empty.")
     return genes
 
 
-def _expressed(x: Floats, allowed: Bools) -> Genes:
+def _expressed(x: Floats, allowed: Bools, assay: Assay) -> Genes:
     totals = x.sum(axis=1)
     means = (1 / totals) @ x / len(x)
     usable = allowed & (2 * np.count_nonzero(x, axis=0) >= len(x))
     # A small panel has been chosen already, and has no genes to spare.
-    if usable.sum() > 500:
-        usable &= means >= np.quantile(means[usable], _FAINTEST_SHARE) * (1 - 1e-9)
+    if usable.sum() > PREPARATION.panel_size:
+        usable &= means >= np.quantile(means[usable], PREPARATION.low_fraction) * (1 - 1e-9)
     columns = np.flatnonzero(usable)
     ratios = x.take(columns, axis=1)
     ratios /= totals[:, None]
     ratios /= means[columns]
-    return Genes(ratios, means[columns], columns, "expression")
+    return Genes(ratios, means[columns], columns, assay)
 
 
-def _probes(x: Floats, allowed: Bools) -> Genes:
+def _probes(x: Floats, allowed: Bools, assay: Assay) -> Genes:
     spread = np.empty(x.shape[1])
     for block in row_blocks(x.shape[1], len(x)):
         seen = ~np.isnan(x[:, block])
         counts = np.maximum(seen.sum(axis=0), 1)
         values = np.where(seen, x[:, block], 0)
         means = values.sum(axis=0) / counts
-        usable = allowed[block] & (2 * counts >= len(x)) & (np.abs(means - 0.5) < 0.5 - _LEAST_BETA)
+        usable = allowed[block] & (2 * counts >= len(x)) & (np.abs(means - 0.5) < 0.5 - PREPARATION.least_beta)
         spread[block] = np.where(usable, (values**2).sum(axis=0) / counts - means**2, -1)
-    least = np.sort(spread)[-min(_MOST_PROBES, len(spread))]
+    least = np.sort(spread)[-min(PREPARATION.most_probes, len(spread))]
     columns = np.flatnonzero((spread >= least) & (spread > -1))
-    betas = _fill_gaps(x.take(columns, axis=1))
+    betas = _imputed(x.take(columns, axis=1))
     ratios = np.hstack([betas, 1 - betas])
     means = ratios.mean(axis=0)
     ratios /= means
-    return Genes(ratios, means, columns, "methylation")
+    return Genes(ratios, means, columns, assay)
 
 
-def _fill_gaps(betas: Floats) -> Floats:
+def _imputed(betas: Floats) -> Floats:
     """Predict each missing value from the probe's values in other samples, by ridge regression on leading axes."""
-    gaps = np.isnan(betas)
-    if not gaps.any():
+    missing = np.isnan(betas)
+    if not missing.any():
         return betas
     means = np.nanmean(betas, axis=0)
-    centred, size = np.where(gaps, 0, betas - means), min(20, max(1, len(betas) // 2))
+    centred, size = np.where(missing, 0, betas - means), min(PREPARATION.imputation_rank, max(1, len(betas) // 2))
     axes = None
-    for _ in range(20):
+    for _ in range(PREPARATION.imputation_iterations):
         spectrum, axes = _leading(centred, np.ones(len(betas)), np.ones(len(means)), size + 1, axes)
-        # Weak axes are shrunk away, so that noise is not copied into the gaps.
-        trust = 1 - spectrum[-1] / np.maximum(spectrum, np.finfo(float).tiny)
-        centred[gaps] = ((axes * trust) @ (axes.T @ centred))[gaps]
+        # Weak axes are shrunk away, so that noise is not copied into the missing values.
+        shrinkage = 1 - spectrum[-1] / np.maximum(spectrum, np.finfo(float).tiny)
+        centred[missing] = ((axes * shrinkage) @ (axes.T @ centred))[missing]
         shift = centred.mean(axis=0)
         centred -= shift
         means += shift
-    return np.where(gaps, np.clip(centred + means, 0, 1), betas)
+    return np.where(missing, np.clip(centred + means, 0, 1), betas)
 
 
 def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
@@ -151,11 +138,12 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
     n_samples, n_genes = ratios.shape
     freedom = n_samples - size
     # Edges are lowered a hair, so that rounding cannot move a gene that lies on one.
-    edges = np.quantile(genes.means, np.linspace(0, 1, min(20, n_genes // 50 + 1), endpoint=False)) * (1 - 1e-9)
+    n_bins = min(PREPARATION.trend_bins, n_genes // PREPARATION.genes_per_bin + 1)
+    edges = np.quantile(genes.means, np.linspace(0, 1, n_bins, endpoint=False)) * (1 - 1e-9)
     codes = np.searchsorted(edges, genes.means)
     bins = [np.flatnonzero(codes == code) for code in np.flatnonzero(np.bincount(codes))]
     (weights, variances), (spectrum, block) = genes.first_weights, genes.first_axes(max(size + 1, n_components))
-    for round_ in range(_ROUNDS + 1):
+    for round_ in range(PREPARATION.n_reweightings + 1):
         if round_:
             spectrum, block = _leading(ratios, weights, 1 / variances, len(spectrum), block)
         axes = block[:, :size]
@@ -163,22 +151,21 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
         left_in_samples = weights**2 * np.einsum("ng,ng,g->n", ratios, ratios, 1 / variances)
         left_in_samples = np.maximum(left_in_samples - axes**2 @ spectrum[:size], 0) / n_genes
         if freedom == 0:
-            variances = trend = np.full(n_genes, _ASSUMED_VARIANCE)
+            variances = trend = np.full(n_genes, PREPARATION.assumed_variance)
             break
         left = np.einsum("ng,ng,n->g", ratios, ratios, weights**2) - (positions**2).sum(axis=1)
-        own = np.maximum(left / freedom, _LEAST_VARIANCE)
+        own = np.maximum(left / freedom, PREPARATION.least_variance)
         trend = np.empty(n_genes)
         for members in bins:
             trend[members] = np.partition(own[members], len(members) // 2)[len(members) // 2]
         trend /= (1 - 2 / (9 * freedom)) ** 3  # the median of a chi-squared
-        variances = (freedom * own + _TREND_WEIGHT * trend) / (freedom + _TREND_WEIGHT)
-        if round_ < _ROUNDS:
-            # The tenths keep a sample that the fit passes through from earning an ever greater weight.
-            typical = left_in_samples.sum() / freedom + 1e-3
-            weights = weights * np.sqrt((1.1 - (axes**2).sum(axis=1)) / (0.1 + left_in_samples / typical))
+        variances = (freedom * own + PREPARATION.prior_freedom * trend) / (freedom + PREPARATION.prior_freedom)
+        if round_ < PREPARATION.n_reweightings:
+            damping, leverage = PREPARATION.weight_damping, (axes**2).sum(axis=1)
+            typical = left_in_samples.sum() / freedom + PREPARATION.start_variance
+            weights = weights * np.sqrt((1 + damping - leverage) / (damping + left_in_samples / typical))
             weights /= np.sqrt(np.mean(weights**2))
-    # Weighted by its own variance, a gene leaves about 1 in a component of noise; far less means there is none.
-    noise = max(left_in_samples.sum() / max(freedom, 1), 0.5)
+    noise = max(left_in_samples.sum() / max(freedom, 1), PREPARATION.least_noise)
     return Subspace(axes / weights[:, None], positions, variances, trend, weights, spectrum / n_genes, noise)
 
 
@@ -188,20 +175,20 @@ def _first_weights(ratios: Floats) -> tuple[Floats, Floats]:
     A failed sample must start low: once it has a component of its own, it leaves no residual to give it away.
     """
     n_samples = len(ratios)
-    precisions = 1 / (np.einsum("ng,ng->g", ratios, ratios) / n_samples - 1 + 1e-3)
+    precisions = 1 / (np.einsum("ng,ng->g", ratios, ratios) / n_samples - 1 + PREPARATION.start_variance)
     deviations = np.einsum("ng,ng,g->n", ratios, ratios, precisions) - 2 * ratios @ precisions + precisions.sum()
-    deviations = np.maximum(deviations, 0) + 1e-3
-    squares = np.minimum(1, 2 * np.median(deviations) / deviations) ** 2
+    deviations = np.maximum(deviations, 0) + PREPARATION.start_variance
+    squares = np.minimum(1, PREPARATION.start_distance * np.median(deviations) / deviations) ** 2
     squares /= squares.mean()
     variances = np.einsum("ng,ng,n->g", ratios, ratios, squares) / n_samples - (squares @ ratios / n_samples) ** 2
-    return np.sqrt(squares), variances + 1e-3
+    return np.sqrt(squares), variances + PREPARATION.start_variance
 
 
 def _leading(
     values: Floats, row_weights: Floats, column_precisions: Floats, size: int, start: Floats | None
 ) -> tuple[Floats, Floats]:
     """The largest eigenvalues of the rows' weighted cross-product, and their vectors."""
-    if len(values) <= max(_MOST_SAMPLES_EXACT, 2 * size):
+    if len(values) <= max(PREPARATION.most_samples_exact, 2 * size):
         gram = (values * column_precisions) @ values.T * np.outer(row_weights, row_weights)
         spectrum, vectors = np.linalg.eigh(gram)
         return np.maximum(spectrum[::-1][:size], 0), vectors[:, ::-1][:, :size]
@@ -232,17 +219,19 @@ def locate(genes: Genes, subspace: Subspace, chosen: Ints) -> tuple[Floats, Floa
     n_samples, size = axes.shape
     variances = subspace.variances[chosen]
     covariances = np.broadcast_to(np.eye(size), (len(chosen), size, size))
-    if assay_of(genes.modality).has_library_size and n_samples > size:
+    if genes.assay.has_library_size and n_samples > size:
         ratios, trend = genes.ratios[:, chosen].T, subspace.trend[chosen]
         products = (axes[:, :, None] * axes[:, None, :]).reshape(n_samples, -1)
         # What a gene has beyond the noise of the quietest genes is taken as counting noise.
         counting = (1 - subspace.trend.min() / trend)[:, None]
         for _ in range(2):
             fitted = np.maximum(positions @ axes.T, 0)
-            weights = subspace.sample_weights**2 / (counting * fitted + (1 - counting) * fitted**2 + 0.05)
+            weights = subspace.sample_weights**2 / (
+                counting * fitted + (1 - counting) * fitted**2 + SIMPLEX.baseline_variance
+            )
             covariances = np.linalg.inv((weights @ products).reshape(-1, size, size))
             positions = np.einsum("gij,gj->gi", covariances, (weights * ratios) @ axes)
         left = (weights * (ratios - positions @ axes.T) ** 2).sum(axis=1)
-        variances = (left + _TREND_WEIGHT * trend) / (n_samples - size + _TREND_WEIGHT)
-    level = np.maximum(positions @ axes.mean(axis=0), 0.1)
+        variances = (left + PREPARATION.prior_freedom * trend) / (n_samples - size + PREPARATION.prior_freedom)
+    level = np.maximum(positions @ axes.mean(axis=0), SIMPLEX.least_level)
     return positions / level[:, None], covariances * (variances / level**2)[:, None, None]
