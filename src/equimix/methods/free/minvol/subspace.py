@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ...._stats.moderation import moderate
 from ...._utils.matrix import row_blocks
 from ...._utils.messages import InputError
 from ...._utils.modality import Assay
@@ -159,7 +160,7 @@ def find_subspace(genes: Genes, size: int, n_components: int = 0) -> Subspace:
         for members in bins:
             trend[members] = np.partition(own[members], len(members) // 2)[len(members) // 2]
         trend /= (1 - 2 / (9 * freedom)) ** 3  # the median of a chi-squared
-        variances = (freedom * own + PREPARATION.prior_freedom * trend) / (freedom + PREPARATION.prior_freedom)
+        variances = moderate(own, freedom, trend, PREPARATION.prior_freedom)
         if round_ < PREPARATION.n_reweightings:
             damping, leverage = PREPARATION.weight_damping, (axes**2).sum(axis=1)
             typical = left_in_samples.sum() / freedom + PREPARATION.start_variance
@@ -232,6 +233,6 @@ def locate(genes: Genes, subspace: Subspace, chosen: Ints) -> tuple[Floats, Floa
             covariances = np.linalg.inv((weights @ products).reshape(-1, size, size))
             positions = np.einsum("gij,gj->gi", covariances, (weights * ratios) @ axes)
         left = (weights * (ratios - positions @ axes.T) ** 2).sum(axis=1)
-        variances = (left + PREPARATION.prior_freedom * trend) / (n_samples - size + PREPARATION.prior_freedom)
+        variances = moderate(left / (n_samples - size), n_samples - size, trend, PREPARATION.prior_freedom)
     level = np.maximum(positions @ axes.mean(axis=0), SIMPLEX.least_level)
     return positions / level[:, None], covariances * (variances / level**2)[:, None, None]
