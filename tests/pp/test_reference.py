@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import equimix as em
-from equimix.pp._cells import _share_evenly
+from equimix.pp._cells import _divide_evenly
 from equimix.reference import tally
 from tests.reference.support import COLUMNS, assert_same
 
@@ -163,7 +163,7 @@ def test_kept_cells_are_bounded_balanced_seeded_and_owned(cells, expected):
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=8), st.integers(8, 300))
 def test_even_shares_use_the_highest_cap_that_fits(wishes, total):
     best = max(cap for cap in range(1, 51) if np.minimum(wishes, cap).sum() <= total)
-    np.testing.assert_array_equal(_share_evenly(np.array(wishes), total), np.minimum(wishes, best))
+    np.testing.assert_array_equal(_divide_evenly(np.array(wishes), total), np.minimum(wishes, best))
 
 
 def test_table_keeps_its_values():

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._utils.matrix import as_array
-from .._utils.messages import InputError, listing, logger, require_choice, warn
+from .._utils.messages import Function, InputError, Parameter, Phrase, listing, logger, require_choice, warn
 from .._utils.storable import plain_name
 from .._utils.types import Ints, Matrix
 from ..reference import is_saved_reference
@@ -59,7 +59,7 @@ class Counts:
         """Say that the totals hold no sizes."""
         warn(
             f"The cells of {self.place} have about the same total, so the values are normalised and the sizes of cells "
-            "are not in them: unless you give sizes, shares of cells will equal shares of RNA. Prefer raw counts."
+            "are not in them: unless you give sizes, proportions of cells will equal those of RNA. Prefer raw counts."
         )
 
 
@@ -73,7 +73,9 @@ def require_cells(cells: object) -> None:
             "`anndata.read_h5ad(path, backed='r')`."
         )
     if is_saved_reference(cells):
-        raise InputError("This is a saved reference, not single cells. Open it with `equimix.io.read_reference`.")
+        raise InputError(
+            "This is a saved reference, not single cells. Open it with ", Function("io.read_reference"), "."
+        )
     if 0 in cells.shape:
         raise InputError(f"The single-cell data are empty: {cells.n_obs:,} cells x {cells.n_vars:,} genes.")
 
@@ -92,10 +94,11 @@ def find_counts(cells: AnnData, layer: str | None) -> Counts:
         linear = (name for name in likely if not _is_transformed(places[name]()))
         chosen = whole[0] if layer is None and len(whole) == 1 else next(linear, None)
         if chosen is None:
-            fix = f"Whole numbers are in {listing(whole)}: choose with `layer=`." if whole else "Add them as a layer."
+            fix = (f"Whole numbers are in {listing(whole)}: choose with ", Parameter("layer", ...), ".")
             raise InputError(
                 f"There are no counts in {listing(likely or places)}: the values look log-normalised, scaled or "
-                f"missing, and only counts can be summed. {fix}"
+                f"missing, and only counts can be summed. ",
+                fix if whole else "Add them as a layer.",
             )
     logger.info("Reading counts from %r.", chosen)
     var = cells.raw.var if chosen == "raw" and "raw" not in cells.layers else cells.var
@@ -158,7 +161,9 @@ def read_column(cells: AnnData, column: str) -> pd.Series:
     if len(alike) == 1:
         column = alike[0]
     elif not alike and column in cells.var.columns:
-        raise InputError(f"{column!r} is in `var`, so the cells are transposed. Turn them back (in Python: `.T`).")
+        raise InputError(
+            f"{column!r} is in `var`, so the cells are transposed. Turn them back", Phrase(" (in Python: `.T`)"), "."
+        )
     require_choice(column, cells.obs.columns, "`obs` column")
     return (cells.obs if isinstance(cells.obs, pd.DataFrame) else cells.obs[[column]].to_memory())[column]
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._utils.matrix import Samples
-from .._utils.messages import InputError, listing, require_choice
+from .._utils.messages import Function, InputError, Parameter, Part, Phrase, listing, require_choice
 from .._utils.modality import Assay, assay_of
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts, read_size
@@ -53,7 +53,9 @@ def check_bulk(
     if scale is not None:
         require_choice(scale, get_args(Scale), "scale")
     if scale in (_LOGARITHMS if assay.is_bounded else _OF_BETAS):
-        raise InputError(f"`scale={scale!r}` is not for {modality}. Beta values may be 'percent' or 'mvalue'.")
+        raise InputError(
+            Parameter("scale", scale), f" is not for {modality}. Beta values may be 'percent' or 'mvalue'."
+        )
     undo = partial(_unlog, *_LOGARITHMS[scale]) if scale in _LOGARITHMS else _OF_BETAS.get(scale or "linear")
     samples = Samples(by_rows(select_matrix(adata, layer)), undo, are_betas=assay.is_bounded)
     _check_values(samples, adata, assay, stated_log=undo is not None)
@@ -62,9 +64,13 @@ def check_bulk(
         if looks_log_scaled(some, marked=layer is None and "log1p" in adata.uns):
             raise InputError(
                 f"The values look log-scaled (the largest is about {some.max():.3g}), but cell types add up on the "
-                f"linear scale. {_linear_layer_hint(adata, layer)}State the logarithm to undo with `scale=` "
-                f"({listing(_LOGARITHMS, most=6)}; 'p1' means that 1 was added first), or pass `scale='linear'` if "
-                "the values are not logarithms."
+                f"linear scale. ",
+                _linear_layer_hint(adata, layer),
+                "State the logarithm to undo with ",
+                Parameter("scale", ...),
+                f" ({listing(_LOGARITHMS, most=6)}; 'p1' means that 1 was added first), or pass ",
+                Parameter("scale", "linear"),
+                " if the values are not logarithms.",
             )
     return samples
 
@@ -98,7 +104,9 @@ def select_matrix(adata: AnnData, layer: str | None) -> Matrix:
         return adata.layers[layer]
     if adata.X is None:
         raise InputError(
-            f"`X` is empty. Name the values with `layer=`; the layers are: {listing(_layer_names(adata))}."
+            "`X` is empty. Name the values with ",
+            Parameter("layer", ...),
+            f"; the layers are: {listing(_layer_names(adata))}.",
         )
     return adata.X
 
@@ -111,10 +119,14 @@ def check_mask(adata: AnnData, mask_var: str | Bools | None) -> Bools:
         require_choice(mask_var, adata.var.columns, "`var` column")
     chosen: Any = adata.var[mask_var] if isinstance(mask_var, str) else mask_var
     if isinstance(chosen, pd.Series) and not chosen.index.equals(adata.var_names):
-        raise InputError("`mask_var` is indexed by other genes, or in another order, than `adata.var_names`.")
+        raise InputError(
+            Parameter("mask_var"), " is indexed by other genes, or in another order, than `adata.var_names`."
+        )
     mask = np.asarray(chosen)
     if mask.dtype != bool or mask.shape != (adata.n_vars,) or not mask.any():
-        raise InputError(f"`mask_var` must hold True or False for each of the {adata.n_vars:,} genes, and some True.")
+        raise InputError(
+            Parameter("mask_var"), f" must hold True or False for each of the {adata.n_vars:,} genes, and some True."
+        )
     return mask
 
 
@@ -123,22 +135,29 @@ def check_n_types(n_types: int, n_samples: int, n_genes: int) -> None:
     if n_samples == 1:
         raise InputError(
             "One sample cannot be deconvolved without a reference: the types are found from differences between "
-            "samples. Add samples, or use `tl.deconvolve` with a reference."
+            "samples. Add samples, or use ",
+            Function("tl.deconvolve"),
+            " with a reference.",
         )
     for count, what in ((n_samples, "samples"), (n_genes, "genes")):
         if n_types > count:
             raise InputError(
-                f"{n_types} cell types cannot be found from {count} {what}. Lower `n_types`, add {what}, or use "
-                "`tl.deconvolve` with a reference."
+                f"{n_types} cell types cannot be found from {count} {what}. Lower ",
+                Parameter("n_types"),
+                f", add {what}, or use ",
+                Function("tl.deconvolve"),
+                " with a reference.",
             )
     if n_types > MAX_TYPES:
-        raise InputError(f"`n_types` is {n_types:,}; the limit is {MAX_TYPES}.")
+        raise InputError(Parameter("n_types"), f" is {n_types:,}; the limit is {MAX_TYPES}.")
 
 
 def check_interval(interval: float | None) -> None:
     """Refuse a coverage that is not a probability."""
     if interval is not None and not (isinstance(interval, float | np.floating) and 0 < interval < 1):
-        raise InputError(f"`interval` is the coverage as a number between 0 and 1, such as 0.9, not {interval!r}.")
+        raise InputError(
+            Parameter("interval"), f" is the coverage as a number between 0 and 1, such as 0.9, not {interval!r}."
+        )
 
 
 def looks_log_scaled(values: Floats, *, marked: bool = False) -> bool:
@@ -201,8 +220,10 @@ def by_rows(matrix: Matrix) -> Matrix:
         matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else matrix.to_memory())
     if matrix.dtype.kind not in "fiub":
         raise InputError(
-            f"The values are not numbers (their type is {matrix.dtype}). Move annotation columns to `obs` or `var`, or "
-            "read the file with `equimix.io.read_bulk`."
+            f"The values are not numbers (their type is {matrix.dtype}). Move annotation columns to `obs` or `var`, "
+            "or read the file with ",
+            Function("io.read_bulk"),
+            ".",
         )
     return matrix
 
@@ -216,50 +237,59 @@ def _check_shape(adata: AnnData) -> None:
         )
     if look_like_genes(adata.obs_names) and not look_like_genes(adata.var_names) and n_samples > n_genes:
         raise InputError(
-            f"The table looks transposed: its {n_samples:,} rows are named like genes ({listing(adata.obs_names[:3])}) "
-            f"and it has {n_genes:,} columns. Transpose it to samples x genes (in Python: `adata.T`)."
+            f"The table looks transposed: its {n_samples:,} rows are named like genes "
+            f"({listing(adata.obs_names[:3])}) and it has {n_genes:,} columns. Transpose it to samples x genes",
+            Phrase(" (in Python: `adata.T`)"),
+            ".",
         )
 
 
 def _check_values(samples: Samples, adata: AnnData, assay: Assay, *, stated_log: bool) -> None:
     def extremes(rows: slice) -> Floats:
         values = samples.read(rows)
-        has_gaps = np.isnan(values).any(axis=1)
-        return np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1), has_gaps])
+        has_missing = np.isnan(values).any(axis=1)
+        return np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1), has_missing])
 
-    def refuse(faulty: Bools, is_fault: Any, fault: str, fix: str) -> None:
+    def refuse(faulty: Bools, is_fault: Any, fault: str, fix: Part) -> None:
         if faulty.any():
             first = int(faulty.argmax())
             genes = adata.var_names[is_fault(samples.read(slice(first, first + 1))[0])]
             raise InputError(
                 f"There are {fault} in {faulty.sum():,} of {len(faulty):,} samples "
-                f"({listing(adata.obs_names[faulty])}); in the first, at {listing(genes)}. {fix}"
+                f"({listing(adata.obs_names[faulty])}); in the first, at {listing(genes)}. ",
+                fix,
             )
 
-    least, most, has_gaps = np.concatenate(list(thread_map(extremes, samples.blocks(), "Checking"))).T
-    wrong_log = "They appear on undoing the logarithm, so `scale=` is wrong for these data."
+    least, most, has_missing = np.concatenate(list(thread_map(extremes, samples.blocks(), "Checking"))).T
+    wrong_scale = (Parameter("scale", ...), " is wrong for these data.")
+    wrong_log = ("They appear on undoing the logarithm, so ", wrong_scale)
+    fix: Part
     if not assay.allows_missing:
         fix = "Remove those genes or samples, or set the values to 0 if they stand for no reads."
-        refuse(has_gaps > 0, np.isnan, "missing values (NaN)", fix)
+        refuse(has_missing > 0, np.isnan, "missing values (NaN)", fix)
     fix = wrong_log if stated_log else "Remove those genes, or repair the step that divided by zero or took its log."
     refuse(np.isinf(least) | np.isinf(most), np.isinf, "infinite values", fix)
     if stated_log:
         refuse(most > _LARGEST_UNDONE, lambda values: values > _LARGEST_UNDONE, "impossibly large values", wrong_log)
     if assay.is_bounded:
         kind, name = ("M-values", "mvalue") if np.nanmin(least, initial=0) < -0.5 else ("percentages", "percent")
-        fix = f"Methylation is fitted as beta values. If these are {kind}, pass `scale={name!r}`."
-        fix = "`scale=` is wrong for these data." if stated_log else fix
+        fix = (f"Methylation is fitted as beta values. If these are {kind}, pass ", Parameter("scale", name), ".")
+        fix = wrong_scale if stated_log else fix
         refuse((least < 0) | (most > 1), lambda values: (values < 0) | (values > 1), "values outside 0 to 1", fix)
     fix = (
-        "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (`layer=`). If they "
-        "are logarithms, state which with `scale=`."
+        "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (",
+        Parameter("layer", ...),
+        "). If they are logarithms, state which with ",
+        Parameter("scale", ...),
+        ".",
     )
     refuse(least < 0, lambda values: values < 0, "negative values", wrong_log if stated_log else fix)
     empty = ~(most > 0)
     if empty.any():
         raise InputError(
-            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them "
-            "(in Python: `scanpy.pp.filter_cells(adata, min_genes=1)`)."
+            f"{empty.sum():,} of {len(empty):,} samples are empty ({listing(adata.obs_names[empty])}). Remove them",
+            Phrase(" (in Python: `scanpy.pp.filter_cells(adata, min_genes=1)`)"),
+            ".",
         )
 
 
@@ -269,10 +299,10 @@ def probe(samples: Samples) -> Floats:
     return samples.read(slice(0, n_samples, -(-n_samples // _PROBED_SAMPLES)))
 
 
-def _linear_layer_hint(adata: AnnData, layer: str | None) -> str:
+def _linear_layer_hint(adata: AnnData, layer: str | None) -> Part:
     for name in _layer_names(adata):
         if name != layer and adata.layers[name].dtype.kind in "fiu":
             some = probe(Samples(adata.layers[name]))
             if some.min() >= 0 and not looks_log_scaled(some):
-                return f"The layer {name!r} looks linear: pass `layer={name!r}` to use it. "
+                return (f"The layer {name!r} looks linear: pass ", Parameter("layer", name), " to use it. ")
     return ""

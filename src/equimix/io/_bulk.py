@@ -100,7 +100,7 @@ def read_bulk(
 
 def check_options(genes_in: Axis | None, decimal: Decimal | None) -> None:
     """Refuse a misspelled option before any reading."""
-    require_choice(genes_in, (None, "rows", "columns"), "`genes_in`")
+    require_choice(genes_in, (None, "rows", "columns"), "axis for the genes")
     require_choice(decimal, (None, ".", ","), "decimal mark")
 
 
@@ -236,7 +236,7 @@ def _assemble(tables: Sequence[Table], files: Sequence[Path]) -> ad.AnnData:
         )
     if "strand" in obs and obs["strand"].nunique() > 1:
         warn(
-            "The libraries differ in strandedness (see `obs['strand']`). To count all alike, pass ",
+            "The libraries differ in strandedness (see the samples' column 'strand'). To count all alike, pass ",
             Parameter("strand", ...),
             ".",
         )

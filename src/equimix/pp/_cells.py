@@ -23,7 +23,7 @@ from .._adata.cells import (
 )
 from .._adata.check import find_modality, select_matrix
 from .._utils.matrix import as_array, indicator
-from .._utils.messages import InputError, listing, logger, require_count, warn
+from .._utils.messages import Function, InputError, Parameter, Part, listing, logger, require_count, warn
 from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Scale, Seed
 from ..reference import UNKNOWN, Reference
@@ -72,7 +72,12 @@ def summarise(
             pd.DataFrame(values, list(types), source.var_names), in_memory(source.var).copy(), sizes, scale
         )
     if scale is not None:
-        raise InputError("`scale` is for a table of profiles. Single cells must be counts; say where with `layer=`.")
+        raise InputError(
+            Parameter("scale"),
+            " is for a table of profiles. Single cells must be counts; say where with ",
+            Parameter("layer", ...),
+            ".",
+        )
 
     labels = {"cell_type": types} | {
         name: read_origin(source, column, UNKNOWN) for name, column in (("donor", donor), ("condition", condition))
@@ -81,13 +86,13 @@ def summarise(
     sizes = read_column(source, cell_size) if isinstance(cell_size, str) else cell_size
     one_pass = partial(_one_pass, counts, labels, sizes, isinstance(cell_size, str), max_cells, rng)
     built, totals = one_pass(studies)
-    if (giants := are_libraries(totals)).any():
+    if (is_library := are_libraries(totals)).any():
         warn(
-            f"{giants.sum():,} rows have over 50 times the median cell's counts, so they were taken for libraries "
+            f"{is_library.sum():,} rows have over 50 times the median cell's counts, so they were taken for libraries "
             "of sorted bulk, whose depth is no cell size."
         )
         studies = studies.add_categories(_SORTED)
-        studies[giants] = _SORTED
+        studies[is_library] = _SORTED
         built = one_pass(studies)[0]
     built = replace(
         built,
@@ -167,12 +172,12 @@ def _refuse_unused(**columns: str | None) -> None:
 def _quotas(n_cells: Ints, type_codes: Ints, max_cells: int) -> Ints:
     """How many cells each group may keep: an even split among types, then within each, and at least one."""
     quotas = n_cells.copy()
-    for code, allowed in enumerate(_share_evenly(np.bincount(type_codes, n_cells).astype(np.int64), max_cells)):
-        quotas[type_codes == code] = _share_evenly(n_cells[type_codes == code], allowed)
+    for code, allowed in enumerate(_divide_evenly(np.bincount(type_codes, n_cells).astype(np.int64), max_cells)):
+        quotas[type_codes == code] = _divide_evenly(n_cells[type_codes == code], allowed)
     return quotas
 
 
-def _share_evenly(wanted: Ints, total: int) -> Ints:
+def _divide_evenly(wanted: Ints, total: int) -> Ints:
     """Cap the wishes at the highest level that the total allows."""
     if wanted.sum() <= total:
         return wanted
@@ -193,18 +198,18 @@ def _choose_cells(codes: Ints, quotas: Ints, rng: np.random.Generator) -> Ints:
 
 
 def _tell_limits(built: Reference) -> None:
-    names, limits = np.array(built.cell_types), []
+    names = np.array(built.cell_types)
+    limits: list[Part] = []
     if len(built.donors) == 1:
-        cause = "No `donor` column was given" if built.donors == [UNKNOWN] else "All cells are from one donor"
+        no_column = ("No ", Parameter("donor"), " column was given")
+        cause = no_column if built.donors == [UNKNOWN] else "All cells are from one donor"
         limits.append(
-            f"{cause}, so variation between donors is unknown: expect larger errors and too narrow intervals."
+            (cause, ", so variation between donors is unknown: expect larger errors and too narrow intervals.")
         )
-    elif (lonely := built._donors_per_type() == 1).any():
-        limits.append(f"Only one donor has {listing(names[lonely])}, so that donor's traits pass for the type's.")
+    elif (is_single := built._donors_per_type() == 1).any():
+        limits.append(f"Only one donor has {listing(names[is_single])}, so that donor's traits pass for the type's.")
     if (few := built.n_cells < _FEW_CELLS).any():
-        limits.append(
-            f"There are fewer than {_FEW_CELLS} cells of {listing(names[few])}, which makes their profiles and shares "
-            "noisy; `Reference.merge_types` can pool them with a related type."
-        )
+        noisy = f"There are fewer than {_FEW_CELLS} cells of {listing(names[few])}, which makes their estimates noisy; "
+        limits.append((noisy, Function("Reference.merge_types"), " can pool them with a related type."))
     if limits:
-        warn(" ".join(limits))
+        warn(limits[0], *((" ", limit) for limit in limits[1:]))

@@ -112,7 +112,7 @@ def reference(
         For a table, the logarithm to undo, or ``"linear"`` to vouch for values that look like logarithms. Methylation
         may be ``"percent"`` or ``"mvalue"``.
     max_cells
-        About how many single cells to keep for the methods that need them, shared evenly among types and then donors.
+        About how many single cells to keep for the methods that need them, divided evenly among types and then donors.
         The sums always use every cell.
     rng
         Seed for choosing those cells.

@@ -98,5 +98,7 @@ def per_sample(value: object, n_samples: int, what: str, most: int) -> Ints:
     numbers = np.asarray(value)
     fits = numbers.dtype.kind in "iuf" and numbers.shape in ((), (n_samples,))
     if not (fits and ((numbers >= 1) & (numbers <= most) & (numbers == np.rint(numbers))).all()):
-        raise InputError(f"`{what}` must be a whole number from 1 to {most:,}, or one for each of {n_samples} samples.")
+        raise InputError(
+            Parameter(what), f" must be a whole number from 1 to {most:,}, or one for each of {n_samples} samples."
+        )
     return np.broadcast_to(numbers.astype(np.int64), n_samples).copy()

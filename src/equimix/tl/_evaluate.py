@@ -72,7 +72,7 @@ def evaluate(
     >>> em.tl.evaluate(bulk).sort_values("rmse")["result"].tolist()
     ['deconv', 'equal shares']
     """
-    require_choice(by, ("result", "cell_type", "sample", "entry"), "`by`")
+    require_choice(by, ("result", "cell_type", "sample", "entry"), "kind of row")
     keys = [key] if isinstance(key, str) else list(key or result_keys(adata) or [resolve_key(adata, None)])
     results = {name: read_result(adata, name) for name in keys}
     sources = {name: truth_in(result.unit, adata) if truth is None else "" for name, result in results.items()}

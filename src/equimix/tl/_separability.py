@@ -21,8 +21,6 @@ from ._deconvolve import as_based_method
 from ._matched import check_reference
 
 _FOLDS = 4
-# A table has no replicates, so its profiles are blurred about as much as two platforms differ (log sd; beta sd).
-_BLUR = {"expression": 0.7, "methylation": 0.05}
 
 
 def separability(
@@ -79,7 +77,7 @@ def separability(
     def trial(job: tuple[int, np.random.Generator]) -> Floats:
         fold, stream = job
         if reference.cells is None:
-            training, pure = reference, _blurred(reference, modality, stream)
+            training, pure = reference, _perturbed(reference, modality, stream)
         else:
             training, pure = _held_out(reference, donor_folds, fold)
         proportions, present = np.zeros((len(names), len(names))), pure.any(axis=1)
@@ -111,9 +109,10 @@ def separability(
     )
 
 
-def _blurred(reference: Reference, modality: Modality, rng: np.random.Generator) -> Floats:
-    noise = rng.normal(0, _BLUR[modality], reference.type_sums.shape)
-    return assay_of(modality).with_noise(reference.type_sums, noise)
+def _perturbed(reference: Reference, modality: Modality, rng: np.random.Generator) -> Floats:
+    """A table has no replicates, so its profiles get about as much noise as two platforms differ by."""
+    assay = assay_of(modality)
+    return assay.with_noise(reference.type_sums, rng.normal(0, assay.platform_sd, reference.type_sums.shape))
 
 
 def _held_out(reference: Reference, donor_folds: Ints, fold: int) -> tuple[Reference, Floats]:
