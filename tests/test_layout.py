@@ -5,7 +5,7 @@ import graphlib
 import importlib.util
 import re
 import sys
-from importlib.metadata import requires
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -97,6 +97,7 @@ def test_methods_know_only_arrays(library):
 
 
 def test_the_declared_dependencies_are_the_imported_ones():
-    declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in requires("equimix") if "extra" not in line}
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in project["dependencies"]}
     imported = {name.split(".")[0] for names in GRAPH.values() for name in names} - sys.stdlib_module_names
     assert imported - {"equimix", "jax", "optax", "dask"} == declared - {"openpyxl"}  # pandas' reader of workbooks

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._adata.check import MAX_TYPES, check_bulk, find_modality
+from .._stats.moderation import moderate
 from .._utils.matrix import evenly_spaced, indicator
 from .._utils.messages import InputError, Parameter, Phrase, listing, logger, warn
 from .._utils.modality import assay_of
@@ -83,7 +84,7 @@ def _mean_betas(values: Floats, codes: Ints, var: pd.DataFrame) -> tuple[Floats,
     if len(codes) > len(means):
         dof = np.maximum(counts - 1, 0).sum(axis=0)
         squares = sum(np.nan_to_num(row - means[code]) ** 2 for row, code in zip(values, codes, strict=True))
-        variance = (squares + 2 * np.sum(squares) / max(dof.sum(), 1)) / (dof + 2)
+        variance = moderate(squares / np.maximum(dof, 1), dof, np.sum(squares) / max(dof.sum(), 1), 2)
         var = var.assign(**{REPLICATE_VARIANCE: variance})
         if kept.sum() > _MOST_PROBES and len(means) > 1:
             kept[kept] = _discriminating(means[:, kept], variance[kept])
