@@ -114,8 +114,8 @@ def deconvolve(
     ``var[key + "_misfit"]``, ``var[key + "_other"]``
         How badly the reference explains each gene, and the profile of what it lacks.
     ``uns[key]``
-        ``unit``, ``params``, ``n_genes`` fitted, the ``cell_size`` that shares of RNA were divided by, the pairs of
-        ``similar_types`` and, with ``interval``, the types' ``error_correlation``.
+        ``unit``, ``params``, ``n_genes`` fitted, the ``cell_size`` that proportions of RNA were divided by, the pairs
+        of ``similar_types`` and, with ``interval``, the types' ``error_correlation``.
 
     Examples
     --------

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.special import ndtri
 
+from ...._stats.moderation import moderate
 from ...._stats.robust import MEDIAN_CHI_SQUARE
 from ...._utils.matrix import row_blocks, row_medians
 from ...._utils.parallel import thread_map
@@ -74,9 +75,7 @@ def _regress(
         scale = np.maximum(
             row_medians(squares / variance) / MEDIAN_CHI_SQUARE, np.any(per_read) * CONSTANTS.least_counted_scale
         )
-        variance *= (df * scale + CONSTANTS.probe_prior_df * CONSTANTS.probe_variance / own) / (
-            df + CONSTANTS.probe_prior_df
-        )
+        variance *= moderate(scale, df, CONSTANTS.probe_variance / own, CONSTANTS.probe_prior_df)
         weights = np.nan_to_num((CONSTANTS.probe_df + 1) / (CONSTANTS.probe_df * variance + squares))
     assert proportions is not None
     return proportions, gram, betas - mixture
