@@ -1,7 +1,9 @@
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import matplotlib.pyplot as plt
+import pooch
 import pytest
 import scipy.linalg  # noqa: F401  (loads its BLAS, to be limited below)
 from hypothesis import HealthCheck, settings
@@ -24,6 +26,29 @@ def shared():
     if not (folder / "golden").is_dir():
         pytest.skip("the evaluation data are absent")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _offline(tmp_path_factory):
+    """No test sees the user's downloads, or reaches a server other than its own."""
+    download, cache = pooch.HTTPDownloader.__call__, tmp_path_factory.mktemp("cache")
+
+    def from_loopback_only(self, url, *arguments):
+        if urlsplit(url).hostname != "127.0.0.1":
+            raise ConnectionError("tests have no network")
+        return download(self, url, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pooch.HTTPDownloader, "__call__", from_loopback_only)
+        patch.setattr(pooch, "os_cache", lambda _: cache)
+        patch.delenv("EQUIMIX_DATA", raising=False)
+        yield
+
+
+@pytest.fixture
+def downloads(shared, monkeypatch):
+    """The publishers' files, which are among the evaluation data."""
+    monkeypatch.setenv("EQUIMIX_DATA", str(shared / "catalogue" / "files"))
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product, repeat
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,9 +25,14 @@ _PROBE = re.compile(
 )
 # EPIC v2 adds the strand, the probe's design and its replicate number to the site's name.
 _PROBE_SUFFIX = re.compile(r"_[TB][CO]\d{2,3}$", re.IGNORECASE)
+_SYMBOL = re.compile(r"(?!ENS[A-Z]*\d{11}|cg\d{8})\d*[A-Za-z][A-Za-z\d.-]*")
+_ENSEMBL_SPECIES = {"ENSG": "human", "ENSMUSG": "mouse"}
 _MADE_UNIQUE = re.compile(r"(.+)-\d$")
 _LEAST_INFORMATIVE = 5
 _SIDES = ("the bulk", "the reference")
+
+#: Gives further namings of two tables, from tables of genes that this layer does not fetch.
+Translate: TypeAlias = "Callable[[list[Naming], list[Naming]], tuple[list[Naming], list[Naming]]]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +51,7 @@ class GeneMatch:
     shared_position: Ints
     matched_on: str
     #: Every way in which the bulk names its genes.
-    bulk_namings: list[_Naming]
+    bulk_namings: list[Naming]
 
     def to_bulk_columns(self, values: Floats) -> Floats:
         """Spread shared genes x anything over the bulk's own columns, with NaN where a gene is not shared."""
@@ -72,6 +79,7 @@ def match_genes(
     samples: Sequence[str] = (),
     cell_types: Sequence[str] = (),
     sides: tuple[str, str] = _SIDES,
+    translate: Translate | None = None,
 ) -> GeneMatch:
     """Match on the pair of namings, index or column, that shares most genes.
 
@@ -79,10 +87,13 @@ def match_genes(
     call the two tables by ``sides``.
     """
     bulk_namings, reference_namings = list(_namings(bulk_var)), list(_namings(reference_var))
-    bulk, reference = max(product(bulk_namings, reference_namings), key=lambda pair: _overlap(*pair))
-    n_shared = _overlap(bulk, reference)
+    bulk, reference = max(product(bulk_namings, reference_namings), key=lambda pair: overlap(*pair))
+    n_shared = overlap(bulk, reference)
     _refuse_transposed(samples, reference_namings, n_shared, "bulk")
     _refuse_transposed(cell_types, bulk_namings, n_shared, "reference")
+    if translate is not None:
+        bulk_namings, bulk, reference = _translated(bulk_namings, reference_namings, translate, sides[1])
+        n_shared = overlap(bulk, reference)
     if n_shared == 0:
         raise InputError(
             f"None of {sides[0]}'s {len(bulk_var):,} genes is among {sides[1]}'s {len(reference_var):,}. "
@@ -97,10 +108,27 @@ def match_genes(
     return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on, bulk_namings)
 
 
-def locate_genes(genes: pd.DataFrame | GeneMatch, names: Sequence[str]) -> Ints:
+def _translated(
+    ours: list[Naming], theirs: list[Naming], translate: Translate, side: str
+) -> tuple[list[Naming], Naming, Naming]:
+    """All our namings, and the best pair. A translation must match more than the names as they are."""
+    plain = max(product(ours, theirs), key=lambda pair: overlap(*pair))
+    more, their_more = translate(ours, theirs)
+    best = max([plain, *product(more, their_more)], key=lambda pair: overlap(*pair))
+    if best is not plain:
+        counts = overlap(*best), side, len(best[1].key_set), overlap(*plain)
+        logger.warning("With gene names translated, %d of %s's %d genes match; as they were given, %d.", *counts)
+    return [*ours, *more], *best
+
+
+def locate_genes(genes: pd.DataFrame | GeneMatch, names: Sequence[str], translate: Translate | None = None) -> Ints:
     """Each name's first column in a ``var`` or a matched bulk, or -1: in any case, under the naming that knows most."""
-    keys = [_ENSEMBL.sub(r"\1", name.strip()).upper() for name in names]
-    namings = genes.bulk_namings if isinstance(genes, GeneMatch) else _namings(genes)
+    names = [_ENSEMBL.sub(r"\1", name.strip()) for name in names]
+    namings = genes.bulk_namings if isinstance(genes, GeneMatch) else list(_namings(genes))
+    if translate is not None:
+        namings, _, listed = _translated(namings, [Naming("names", names)], translate, "the marker list")
+        names = listed.names
+    keys = [name.upper() for name in names]
     naming = max(namings, key=lambda naming: len(naming.key_set.intersection(keys)))
     wanted = {*names, *keys}
     columns = dict(reversed([(key, column) for column, key in enumerate(naming.keys) if key in wanted]))
@@ -138,11 +166,11 @@ def uninformed_types(profiles: Floats, kept: Ints, modality: Modality) -> dict[i
     return {int(row): (int(left[row]), int(total[row])) for row in short}
 
 
-class _Naming:
+class Naming:
     """One way to name every gene of a table. Keys ignore case; a gene without a name has the key ``""``."""
 
-    def __init__(self, source: str, names: list[str]) -> None:
-        self.source, self.names = source, names
+    def __init__(self, source: str, names: list[str], species: str | None = None) -> None:
+        self.source, self.names, self._species = source, names, species
         self.keys = list(map(str.upper, names))
         self.key_set = set(self.keys)
         # As in the fly, where dl and Dl are two genes.
@@ -153,8 +181,36 @@ class _Naming:
         self.key_set.discard("")
         self.is_positional = all(name == str(place) for place, name in enumerate(names))
 
+    @cached_property
+    def _glimpse(self) -> list[str]:
+        return [name for name in self.names[:: max(1, len(self.names) // 200)] if name]
 
-def _namings(var: pd.DataFrame) -> Iterator[_Naming]:
+    def _is_mostly(self, test: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(test(name)) for name in self._glimpse) > len(self._glimpse)
+
+    @cached_property
+    def kind(self) -> str | None:
+        """What most names are: ``"Ensembl"`` gene ids of human or mouse, ``"Entrez"`` ids, or each a ``"symbol"``."""
+        if self._is_mostly(lambda name: name[:-11].upper() in _ENSEMBL_SPECIES):
+            return "Ensembl"
+        if self._is_mostly(str.isdecimal):  # unless they fill their range, as row numbers do
+            return "Entrez" if max(map(int, filter(str.isdecimal, self._glimpse))) > 3 * len(self.names) else None
+        return "symbol" if self._is_mostly(_SYMBOL.fullmatch) else None
+
+    @cached_property
+    def species(self) -> str | None:
+        """Human or mouse, by the prefix of Ensembl ids or the letter case of symbols."""
+        if self._species is not None or self.kind not in ("Ensembl", "symbol"):
+            return self._species
+        is_mouse = self._is_mostly(lambda name: name.upper().startswith("ENSMUSG") or _is_capitalised(name))
+        return "mouse" if is_mouse else "human"
+
+
+def _is_capitalised(name: str) -> bool:
+    return name[0].isupper() and name[1:].islower()
+
+
+def _namings(var: pd.DataFrame) -> Iterator[Naming]:
     columns = {"index": var.index} | {
         f"column {name!r}": values
         for name, values in var.items()
@@ -168,29 +224,29 @@ def _namings(var: pd.DataFrame) -> Iterator[_Naming]:
         glimpse = names[:: max(1, len(names) // 200)]
         if any(_ENSEMBL.search(name) for name in glimpse):
             found = [_ENSEMBL.search(name) for name in names]
-            yield _Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
+            yield Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
             if any(_ENSEMBL.search(name) and not _ENSEMBL.fullmatch(name) for name in glimpse):
-                yield _Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,.()") for name in names])
+                yield Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,.()") for name in names])
         elif any(_PROBE_SUFFIX.search(name) for name in glimpse):
-            yield _Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
+            yield Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
         else:
-            yield _Naming(source, names)
+            yield Naming(source, names)
             if all("|" in name for name in glimpse):
-                yield _Naming(source, [name.partition("|")[0] for name in names])
-                yield _Naming(source, [name.rpartition("|")[2] for name in names])
+                yield Naming(source, [name.partition("|")[0] for name in names])
+                yield Naming(source, [name.rpartition("|")[2] for name in names])
 
 
-def _overlap(one: _Naming, other: _Naming) -> float:
+def overlap(one: Naming, other: Naming) -> float:
     """Shared names. Row numbers are no names: they match only each other, at equal length, and as a last resort."""
     if one.is_positional or other.is_positional:
         return 0.5 if one.keys == other.keys else 0
     return len(one.key_set & other.key_set)
 
 
-def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: float, side: str) -> None:
+def _refuse_transposed(names: Sequence[str], genes: list[Naming], n_shared: float, side: str) -> None:
     if len(names) <= n_shared:
         return
-    across = max(_overlap(*pair) for pair in product(_namings(pd.DataFrame(index=pd.Index(names))), genes))
+    across = max(overlap(*pair) for pair in product(_namings(pd.DataFrame(index=pd.Index(names))), genes))
     if across > max(1, n_shared):
         raise InputError(
             f"The {side} looks transposed: {across:,} of its row names are genes of the other table, but only "
@@ -200,7 +256,7 @@ def _refuse_transposed(names: Sequence[str], genes: list[_Naming], n_shared: flo
         )
 
 
-def _some_names(naming: _Naming, position: Ints) -> list[str]:
+def _some_names(naming: Naming, position: Ints) -> list[str]:
     columns = np.flatnonzero(position >= 0)
     return [naming.names[column] for column in columns[evenly_spaced(len(columns), 500)].tolist()]
 
@@ -209,7 +265,7 @@ def _refuse_other_species(spelled: list[list[str]], n_shared: int, sides: tuple[
     """Human symbols are upper case and rodent ones capitalised, so ignoring case would mix species unnoticed."""
     upper = [sum(map(str.isupper, names)) > len(names) / 2 for names in spelled]
     capitalised = [
-        not is_upper and sum(name[0].isupper() and name[1:].islower() for name in names) > len(names) / 2
+        not is_upper and sum(map(_is_capitalised, names)) > len(names) / 2
         for names, is_upper in zip(spelled, upper, strict=True)
     ]
     if (upper[0] and capitalised[1]) or (upper[1] and capitalised[0]):
@@ -223,7 +279,7 @@ def _refuse_other_species(spelled: list[list[str]], n_shared: int, sides: tuple[
         )
 
 
-def _locate(own: _Naming, shared: dict[str, int], side: str) -> tuple[Ints | None, Ints, Ints]:
+def _locate(own: Naming, shared: dict[str, int], side: str) -> tuple[Ints | None, Ints, Ints]:
     """Codes for summing duplicates, the shared genes after summing, and each column's place among those."""
     position = np.fromiter(map(shared.get, own.keys, repeat(-1)), np.intp, len(own.keys))
     for column in np.flatnonzero(position < 0).tolist():  # `var_names_make_unique` hides a repeated X as X-1

@@ -9,7 +9,7 @@ from ._compare import compare
 from ._deconvolve import deconvolve, train
 from ._demo import demo
 from ._iecp import choose_n_types, iecp, markers, name
-from ._reference import reference
+from ._reference import reference, references
 from ._results import expression, proportions
 from ._simulate import benchmark, evaluate, simulate
 
@@ -18,7 +18,7 @@ __all__ = ["main"]
 
 @click.group(
     commands=[
-        *(deconvolve, train, reference),
+        *(deconvolve, train, reference, references),
         *(iecp, choose_n_types, name, markers),
         *(proportions, expression, compare),
         *(simulate, evaluate, benchmark, demo),

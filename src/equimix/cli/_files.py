@@ -47,7 +47,7 @@ def check_outputs(
 
     ``kept`` is an input that an h5ad output holds whole, and may therefore replace.
     """
-    read, written = [path for path in inputs if path is not None], set()
+    read, written = [path for path in inputs if path is not None and path.exists()], set()
     for path, endings in outputs:
         if path is None:
             continue

@@ -8,7 +8,23 @@ import click
 
 Decorator = Callable[[Callable[..., Any]], Any]
 
+
+class _FileOrName(click.Path):
+    """An input that may also be the name of a ready reference."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if Path(value).exists():
+            return super().convert(value, param, ctx)
+        from .._utils.messages import listing
+        from ..datasets._convert import is_ready, ready_names
+
+        if not is_ready(value):
+            self.fail(f"{value!r} does not exist, and is no ready reference: {listing(ready_names(), 50)}.", param, ctx)
+        return Path(value)
+
+
 INPUT = click.Path(exists=True, path_type=Path)
+REFERENCE = _FileOrName(path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 COUNT = click.IntRange(1)
 

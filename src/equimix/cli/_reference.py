@@ -1,5 +1,5 @@
 # ruff: noqa: D301  (click marks unwrapped help with a real backspace)
-"""The subcommand that builds references."""
+"""The subcommands that build references, and list the ready ones."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .. import pl, pp
+from .. import datasets, pl, pp
 from .._utils.messages import InputError
 from . import _options as options
 from ._command import Command
@@ -86,3 +86,45 @@ def _for_source(source: Reference | AnnData | pd.DataFrame, settings: dict[str, 
         return {}
     own = ("scale", "cell_size") if isinstance(source, pd.DataFrame) else settings.keys() - {"scale"}
     return {name: settings[name] for name in own if name in settings}
+
+
+@click.command(cls=Command)
+@click.argument("names", nargs=-1)
+@click.option("--download", is_flag=True, help="Fetch them now, with the tables of gene ids, to work without network.")
+@options.outputs("The table: .csv or .tsv.", required=False)
+def references(*, names: Sequence[str], download: bool, outputs: Sequence[Path]) -> None:
+    """List the ready references, or describe and download those NAMES.
+
+    Downloads go to the folder in EQUIMIX_DATA, or else to your cache.
+
+    \b
+    Examples:
+      equimix references
+      equimix references blood pbmc --download
+    """
+    from .._utils.modality import assay_of
+    from ..datasets._convert import Recipe, ready_names
+    from ..datasets._downloads import download_folder
+    from ..datasets._genes import GENE_FILES, gene_table
+    from . import _files as files
+
+    files.check_outputs([(path, files.TABLES) for path in outputs])
+    recipes = [Recipe.named(name) for name in names or ready_names()]
+    table = datasets.references().set_index("name").loc[[one.name for one in recipes]].reset_index()
+    table["cell_types"] = table["cell_types"].str.join("; ")
+    if download:
+        for recipe in recipes:
+            recipe.load()
+        for species in sorted({one.species for one in recipes if assay_of(one.modality).has_genes}):
+            for file in GENE_FILES[species]:
+                gene_table(file)
+    if outputs:
+        files.deliver(table, outputs)
+    elif download:
+        click.echo(f"Ready in {download_folder()}: {', '.join(table['name'])}.")
+    elif names:
+        click.echo("\n\n".join("\n".join(f"{key}: {text}" for key, text in row.items()) for _, row in table.iterrows()))
+    else:
+        short = table.assign(types=[len(one.types) for one in recipes], MB=(table["size"] / 1e6).map("{:.2f}".format))
+        files.show(short[["name", "species", "modality", "tissue", "types", "MB"]])
+        click.echo("\n`equimix references NAME` gives the cell types, the licence and what to cite.")

@@ -23,6 +23,8 @@ _IECP = "IECP (Du, Yu, Herrington, Wang and Wang, Bioinformatics)"
 _METHODS = {
     "gls": "robust generalised least squares",
     "minvol": "minimum-volume factorisation, or for cohorts a model of marker genes",
+    "simplex": "minimum-volume factorisation",
+    "markers": "a model of marker genes",
     "nnls": "non-negative least squares",
     "rpc": "the robust regression of EpiDISH (Teschendorff et al., 2017, BMC Bioinformatics)",
     "nusvr": "the regression of CIBERSORT (Newman et al., 2015, Nature Methods)",
@@ -38,6 +40,7 @@ _METHODS = {
     "reffreeewas": "RefFreeEWAS (Houseman et al., 2016, BMC Bioinformatics)",
     "cdseq": "CDSeq (Kang et al., 2019, PLoS Computational Biology)",
 }
+_CREDIT = " The reference was {name!r} ({citation}; licence: {licence})."
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 70em; margin: 2em auto; padding: 0 1em }
 img { max-width: 100% } div { max-height: 32em; overflow: auto } table { border-collapse: collapse }
@@ -118,5 +121,6 @@ def _methods(result: Result, adata: ad.AnnData) -> str:
         f"The proportions of {'RNA' if result.unit == 'rna' else 'cells'} of {len(result.cell_types)} types in "
         f"{adata.n_obs:,} samples were estimated {basis}. The method was {_METHODS.get(method, method)}, as "
         f"implemented in equimix {version('equimix')} on AnnData (Virshup et al., 2024)."
+        + (_CREDIT.format_map(source) if (source := result.details.get("reference")) else "")
         + (f" Brackets give {interval:.0%} intervals." if interval else "")
     )

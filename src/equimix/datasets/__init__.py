@@ -1,4 +1,4 @@
-"""Example data and marker lists that need no download."""
+"""Example data and marker lists, which need no download, and ready references, which need one."""
 
 import lazy_loader
 

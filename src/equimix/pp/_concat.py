@@ -14,14 +14,17 @@ from .._adata.genes import match_genes, uninformed_types
 from .._utils.messages import InputError, listing, logger, require_choice
 from .._utils.modality import assay_of
 from .._utils.types import Modality
+from ..datasets._convert import Recipe
+from ..datasets._genes import translate
 from ..reference import Reference
 from ..reference._reference import renaming
 from ..reference.platforms import join
 
 
-def concat(sources: Mapping[str, Reference], labels: Mapping[str, Any]) -> Reference:
+def concat(sources: Mapping[str, Reference | str], labels: Mapping[str, Any]) -> Reference:
     """See :meth:`equimix.Reference.concat`."""
-    studies = _relabelled(dict(sources), labels)
+    studies = {name: Recipe.named(one).load() if isinstance(one, str) else one for name, one in sources.items()}
+    studies = _relabelled(studies, labels)
     modality = find_modality(next(iter(studies.values())).var, None)
     for name, one in _on_common_genes(studies, modality).items():
         donors = one.groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
@@ -46,7 +49,9 @@ def _on_common_genes(studies: dict[str, Reference], modality: Modality) -> dict[
     """Under the first study's names. Its other namings may serve to match, and so may those of each study before."""
     names, parts = list(studies), list(studies.values())
     for number in range(1, len(parts)):
-        match = match_genes(parts[0].var, parts[number].var, sides=(repr(names[0]), repr(names[number])))
+        match = match_genes(
+            parts[0].var, parts[number].var, sides=(repr(names[0]), repr(names[number])), translate=translate
+        )
         codes = np.arange(len(parts[number].var)) if match.reference_codes is None else match.reference_codes
         position = np.full(codes.max() + 1, -1)
         position[match.reference_genes] = np.arange(len(match.reference_genes))

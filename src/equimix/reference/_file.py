@@ -32,6 +32,8 @@ def write_fields(
     cells: Any,
     cell_groups: Ints | None,
     colors: dict[str, str],
+    source: dict[str, str],
+    stated_signature: bool | None,
 ) -> None:
     """Groups as observations, sums as ``X``, and the sampled cells in ``uns``."""
     from anndata import AnnData
@@ -39,6 +41,10 @@ def write_fields(
     about: dict[str, Any] = {"format": _FORMAT, "version": __version__}
     if cells is not None:
         about |= {"cells": sparse.csr_matrix(cells), "cell_groups": cell_groups}
+    elif stated_signature is not None:
+        about["is_signature"] = stated_signature
+    if source:
+        about["source"] = source
     groups = groups.set_axis(groups.index.astype(str))
     if colors:
         groups["color"] = [colors.get(name, "") for name in groups["cell_type"]]
@@ -82,4 +88,6 @@ def read_fields(saved: AnnData) -> dict[str, Any]:
         "cells": None if cells is None else sparse.csr_array(cells),
         "cell_groups": cell_groups,
         "colors": {name: color for name, color in colors.items() if color},
+        "source": dict(about.get("source", {})),
+        "stated_signature": bool(about["is_signature"]) if "is_signature" in about else None,
     }

@@ -47,6 +47,10 @@ class Reference:
     cell_groups: Ints | None = None
     #: The colour of each type, where the single cells had one.
     colors: dict[str, str] = field(default_factory=dict)
+    #: For a ready reference, its ``name``, ``citation`` and ``licence``.
+    source: dict[str, str] = field(default_factory=dict)
+    #: Whether a table is a signature, where that is known and need not be judged from its values.
+    stated_signature: bool | None = None
 
     @property
     def cell_types(self) -> list[str]:
@@ -119,6 +123,8 @@ class Reference:
         """
         if self.cells is not None:
             return False
+        if self.stated_signature is not None:
+            return self.stated_signature
         totals = self.type_sums.sum(axis=1)
         if self.cell_size is not None and np.ptp(np.log(self.cell_size / totals)) < 1e-3:
             return False
@@ -137,6 +143,8 @@ class Reference:
         if self.cell_size is not None:
             table["cell size"] = self.cell_size
         lines = [title]
+        if self.source:
+            lines.append("{name}: {citation}. Licence: {licence}".format_map(self.source))
         for what, names in (("donors", self.donors), ("conditions", self.conditions)):
             if names != [UNKNOWN]:
                 lines.append(f"{what}: {listing(names)}")
@@ -177,7 +185,8 @@ class Reference:
         part = self._take(np.flatnonzero(keep))
         if lost := [name for name in types if name not in part.cell_types]:
             warn(f"The subset has no cells of {listing(lost)}, so their proportion will be given to other types.")
-        return part
+        # Fewer types have more genes in common, which must not change what the rows mean.
+        return replace(part, stated_signature=self.is_signature)
 
     def merge_types(self, mapping: Mapping[str, str | Iterable[str]]) -> Self:
         """Rename types, pooling the cells of those that get one name. A table's profiles are averaged.
@@ -209,6 +218,7 @@ class Reference:
             groups=groups,
             cell_groups=None if self.cell_groups is None else pool_of_group[self.cell_groups],
             colors={new_names[name]: color for name, color in reversed(self.colors.items())},
+            stated_signature=self.is_signature if len(names) < len(codes) else self.stated_signature,
         )
 
     def write(self, path: str | PathLike[str]) -> None:
