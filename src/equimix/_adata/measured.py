@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,9 +12,10 @@ import pandas as pd
 
 from .._utils.messages import Function, InputError, Parameter, listing, warn
 from .._utils.storable import plain_name
+from .._utils.types import Floats
 from ..methods.based.calibration import Measured
 from ..reference import renaming
-from .truth import read_truth
+from .truth import are_small_percentages, read_truth
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -56,6 +58,18 @@ def read_measured(
     samples, columns = np.nonzero(seen)
     proportions = values[seen] / np.where(is_whole, totals, 1)[samples]
     return Measured(samples, members[columns].astype(np.float64), proportions)
+
+
+def as_fractions(measured: Measured, estimate: Floats) -> Measured:
+    """Percentages of rare types look like fractions. Only the estimate, samples x types, tells them apart."""
+    if not are_small_percentages(measured.proportions, np.vecdot(measured.members, estimate[measured.samples])):
+        return measured
+    warn(
+        Parameter("known_proportions"),
+        f" (mean {measured.proportions.mean():.2g}) are over ten times the estimate, and were taken for percentages. "
+        "If they are fractions, multiply them by 100.",
+    )
+    return replace(measured, proportions=measured.proportions / 100)
 
 
 def _members(labels: list[str], names: dict[str, str]) -> np.ndarray:

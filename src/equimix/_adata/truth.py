@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from .._utils.headings import is_statistic
 from .._utils.messages import InputError, Parameter, listing, require_choice, warn
 from .._utils.metrics import match_columns
 from .._utils.storable import plain_name
+from .._utils.types import Floats
 from .store import Result, stored_labels
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 # Rounding and gating take a measured fraction this far above 1.
 _LARGEST_FRACTION = 1.05
+# A type that is estimated at zero may be this common.
+_DETECTION_LIMIT = 0.005
 
 
 def truth_in(unit: str | None, adata: AnnData) -> str:
@@ -45,6 +49,7 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = Fal
     if not isinstance(truth, pd.DataFrame):
         raise InputError("Known proportions must be a DataFrame of samples x cell types, so that both have names.")
     table = truth.rename(index=str, columns=str)
+    table = table.loc[:, [not is_statistic(name) for name in table]]
     if not table.index.equals(adata.obs_names):
         if not table.index.is_unique:
             raise InputError(
@@ -73,6 +78,12 @@ def read_truth(adata: AnnData, truth: str | pd.DataFrame, *, partial: bool = Fal
             "Correct them, or give all in percent."
         )
     return table / 100
+
+
+def are_small_percentages(measured: Floats, estimated: Floats) -> bool:
+    """Whether values of at most 1 are, on the log scale, nearer to 100 times their estimates than to them."""
+    seen = ~np.isnan(measured + estimated)
+    return bool(measured[seen].sum() > 10 * (estimated[seen] + _DETECTION_LIMIT).sum())
 
 
 def merge_truth(truth: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
@@ -130,6 +141,10 @@ def pair_with_truth(
             Parameter("merge", ...),
             " maps names to the truth's.",
         )
+    if result.function and are_small_percentages(
+        truth[list(partner)].to_numpy(), estimate[list(partner.values())].to_numpy()
+    ):
+        warn("The truth is over ten times the estimate. If it is in percent, with none above 1, divide it by 100.")
     paired = {name: estimate[partner[name]].to_numpy() if name in partner else 0.0 for name in truth.columns}
     return pd.DataFrame(paired, index=truth.index), [partner.get(name, "") for name in truth.columns]
 
