@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -10,12 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._utils.matrix import Samples
-from .._utils.messages import Function, InputError, Parameter, Part, Phrase, listing, require_choice
+from .._utils.matrix import Samples, evenly_spaced
+from .._utils.messages import Function, InputError, Parameter, Part, Phrase, listing, require_choice, warn
 from .._utils.modality import Assay, assay_of
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts, read_size
-from .._utils.types import Bools, Floats, Matrix, Modality, Scale
+from .._utils.types import Bools, Floats, Ints, Matrix, Modality, Scale
+from .betas import OVERSHOOT, require_beta_scale
 from .genes import are_probes, look_like_genes
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ _LOGARITHMS = {
 _OF_BETAS: dict[str, Callable[[Floats], Floats]] = {"percent": lambda x: x / 100, "mvalue": lambda x: 1 / (1 + 2**-x)}
 # A log2 of 30 is a billion reads, and hardly a library has no gene above 10^2.5 or e^2.5.
 _LEAST_LOG_MAXIMUM, LARGEST_LOG = 2.5, 30.0
-_PROBED_SAMPLES, _LARGEST_UNDONE = 50, 1e12
+_PROBED_SAMPLES, _PROBED_SITES, _LARGEST_UNDONE = 50, 20_000, 1e12
 
 
 def check_bulk(
@@ -45,7 +47,7 @@ def check_bulk(
     """Return the samples on the linear scale, or refuse them with the cause and the fix.
 
     ``scale=None`` refuses values that look log-scaled; anything else is the user's word for what they are.
-    Methylation values must lie within 0 and 1, and may be NaN.
+    Methylation values may be NaN, and are clipped to 0 and 1 if they overshoot a little.
     """
     require_anndata(adata)
     assay = assay_of(modality)
@@ -58,7 +60,9 @@ def check_bulk(
         )
     undo = partial(_unlog, *_LOGARITHMS[scale]) if scale in _LOGARITHMS else _OF_BETAS.get(scale or "linear")
     samples = Samples(by_rows(select_matrix(adata, layer)), undo, are_betas=assay.is_bounded)
-    _check_values(samples, adata, assay, stated_log=undo is not None)
+    if assay.is_bounded:
+        require_beta_scale(probe(Samples(samples.matrix), evenly_spaced(adata.n_vars, _PROBED_SITES)), scale)
+    samples = _check_values(samples, adata, assay, scale)
     if scale is None and not assay.is_bounded:
         some = probe(samples)
         if looks_log_scaled(some, marked=layer is None and "log1p" in adata.uns):
@@ -244,7 +248,10 @@ def _check_shape(adata: AnnData) -> None:
         )
 
 
-def _check_values(samples: Samples, adata: AnnData, assay: Assay, *, stated_log: bool) -> None:
+def _check_values(samples: Samples, adata: AnnData, assay: Assay, scale: Scale | None) -> Samples:
+    """The samples, with any beta values that overshoot clipped."""
+    stated_log = scale in _LOGARITHMS
+
     def extremes(rows: slice) -> Floats:
         values = samples.read(rows)
         has_missing = np.isnan(values).any(axis=1)
@@ -261,8 +268,7 @@ def _check_values(samples: Samples, adata: AnnData, assay: Assay, *, stated_log:
             )
 
     least, most, has_missing = np.concatenate(list(thread_map(extremes, samples.blocks(), "Checking"))).T
-    wrong_scale = (Parameter("scale", ...), " is wrong for these data.")
-    wrong_log = ("They appear on undoing the logarithm, so ", wrong_scale)
+    wrong_log = ("They appear on undoing the logarithm, so ", Parameter("scale", ...), " is wrong for these data.")
     fix: Part
     if not assay.allows_missing:
         fix = "Remove those genes or samples, or set the values to 0 if they stand for no reads."
@@ -272,10 +278,20 @@ def _check_values(samples: Samples, adata: AnnData, assay: Assay, *, stated_log:
     if stated_log:
         refuse(most > _LARGEST_UNDONE, lambda values: values > _LARGEST_UNDONE, "impossibly large values", wrong_log)
     if assay.is_bounded:
-        kind, name = ("M-values", "mvalue") if np.nanmin(least, initial=0) < -0.5 else ("percentages", "percent")
-        fix = (f"Methylation is fitted as beta values. If these are {kind}, pass ", Parameter("scale", name), ".")
-        fix = wrong_scale if stated_log else fix
-        refuse((least < 0) | (most > 1), lambda values: (values < 0) | (values > 1), "values outside 0 to 1", fix)
+        fix = "Most values are on the right scale, so correct these or set them to NaN."
+        is_far = (least < -OVERSHOOT) | (most > 1 + OVERSHOOT)
+        refuse(is_far, lambda values: np.abs(values - 0.5) > 0.5 + OVERSHOOT, "values far outside 0 to 1", fix)
+        if scale == "percent" and (is_fraction := (most > 0) & (most <= (1 + OVERSHOOT) / 100)).any():
+            raise InputError(
+                f"The samples {listing(adata.obs_names[is_fraction])} are beta values among percentages. "
+                "Put all on one scale."
+            )
+        if (overshoots := (least < 0) | (most > 1)).any():
+            warn(
+                f"{overshoots.sum():,} of {len(most):,} samples have beta values just outside 0 to 1 (from "
+                f"{np.nanmin(least):.3g} to {np.nanmax(most):.3g}), as batch correction leaves them. They were clipped."
+            )
+            samples, least = replace(samples, undo=partial(_clipped, samples.undo)), np.maximum(least, 0)
     fix = (
         "Scaled, centred or batch-corrected values cannot be deconvolved: use the counts or TPM (",
         Parameter("layer", ...),
@@ -291,12 +307,17 @@ def _check_values(samples: Samples, adata: AnnData, assay: Assay, *, stated_log:
             Phrase(" (in Python: `scanpy.pp.filter_cells(adata, min_genes=1)`)"),
             ".",
         )
+    return samples
 
 
-def probe(samples: Samples) -> Floats:
+def _clipped(undo: Callable[[Floats], Floats] | None, values: Floats) -> Floats:
+    return np.clip(values if undo is None else undo(values), 0, 1)
+
+
+def probe(samples: Samples, genes: Ints | None = None) -> Floats:
     """Evenly spaced samples: enough to judge the scale."""
     n_samples = samples.shape[0]
-    return samples.read(slice(0, n_samples, -(-n_samples // _PROBED_SAMPLES)))
+    return samples.read(slice(0, n_samples, -(-n_samples // _PROBED_SAMPLES)), genes)
 
 
 def _linear_layer_hint(adata: AnnData, layer: str | None) -> Part:
