@@ -200,3 +200,13 @@ def test_table_keeps_its_values():
 def test_bad_input_names_its_cause(cohort, expected, call, cause):
     with pytest.raises(em.InputError, match=cause):
         call(cohort, expected.profiles)
+
+
+@pytest.mark.parametrize("label", ["unknown", "Unassigned", "not applicable", "Doublets"])
+def test_cells_that_could_not_be_typed_are_no_type(label):
+    cells = em.datasets.cohort()
+    is_untyped = np.arange(cells.n_obs) % 10 == 0
+    expected = em.pp.reference(cells[~is_untyped], donor="donor")
+    cells.obs["cell_type"] = cells.obs["cell_type"].astype(str).mask(is_untyped, label)
+    with pytest.warns(em.EquimixWarning, match=f"'{label}'.*left out"):
+        assert em.pp.reference(cells, donor="donor").profiles.equals(expected.profiles)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._utils.headings import plain_heading
 from .._utils.matrix import as_array
 from .._utils.messages import Function, InputError, Parameter, Phrase, listing, logger, require_choice, warn
 from .._utils.storable import plain_name
@@ -29,6 +30,11 @@ _PROBED_VALUES = 20_000
 _NAMED_LIKE_COUNTS = re.compile("count|raw|umi", re.IGNORECASE)
 _NO_LABEL = {"", "nan", "NaN", "<NA>"}
 _NO_TYPE = {"na", "n/a", "#n/a", "nan", "<na>", "none", "null", "-"}
+# What CELLxGENE, CellTypist, scANVI, Garnett and people call the cells that they could not type.
+_UNTYPED = re.compile(
+    r"un(known|assigned|label+ed|annotated|classified|defined|determined|identified)(cells?)?"
+    r"|not(assigned|applicable|available|determined)|nolabel|(doub|multip)lets?|lowquality(cells?)?"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,6 +207,10 @@ def read_types(cells: AnnData, column: str) -> pd.Categorical:
         warn(f"The types in {column!r} are bare integers. If they are the codes of an R factor, export it as text.")
     names = types.categories[np.argsort(-np.bincount(types.codes[types.codes >= 0]), kind="stable")].tolist()
     missing = [name for name in names if name.lower() in _NO_TYPE]
+    if len(names) < len(types):  # a table with a row for each type may well have a profile of unknown content
+        missing += [name for name in names if _UNTYPED.fullmatch(plain_heading(name))]
+    if len(missing) == len(names):
+        raise InputError(f"No cell has a type in {column!r}: it holds only {listing(missing)}. Is it the right column?")
     spelling = one_spelling([name for name in names if name not in missing]) if len(names) <= 2 * MAX_TYPES else {}
     if spelling and (missing or len(set(spelling.values())) < len(spelling)):
         codes, labels = pd.factorize(np.array([*map(spelling.get, types.categories), None], dtype=object))

@@ -68,9 +68,10 @@ def summarise(
                 else find_counts(source, layer).matrix
             )[:]
         )
-        return from_table(
-            pd.DataFrame(values, list(types), source.var_names), in_memory(source.var).copy(), sizes, scale
-        )
+        table = pd.DataFrame(values, list(types), source.var_names)
+        if types.isna().any():
+            table, sizes = table[types.notna()], sizes[types.notna()] if isinstance(cell_size, str) else sizes  # type: ignore[index]
+        return from_table(table, in_memory(source.var).copy(), sizes, scale)
     if scale is not None:
         raise InputError(
             Parameter("scale"),
