@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 
 import pandas as pd
 from anndata import AnnData
 
+from ._adata.cells import in_memory
 from ._adata.regroup import merged, with_other
-from ._adata.store import read_result
+from ._adata.store import read_result, resolve_key
 
 __all__ = ["proportions"]
 
@@ -37,8 +39,9 @@ def proportions(
 
     Returns
     -------
-    A new object with the proportions in ``X``, the types' true names as ``var_names``, a copy of ``obs`` and its
-    colours, the unit in ``uns["unit"]`` and, if there are intervals, the layers ``"lower"`` and ``"upper"``.
+    A new object with the proportions in ``X``, the types' true names as ``var_names``, the unit in ``uns["unit"]``
+    and, if there are intervals, the layers ``"lower"`` and ``"upper"``. It has copies of what scanpy's plots need:
+    ``obs`` with its colours, the other entries of ``obsm``, ``obsp``, and ``uns["spatial"]`` and ``uns["neighbors"]``.
 
     Examples
     --------
@@ -52,16 +55,19 @@ def proportions(
     >>> em.get.proportions(bulk, other=True, merge={"rest": ["type_3", "type_4", "type_5"]}).var_names.tolist()
     ['type_1', 'type_2', 'rest', 'other']
     """
+    key = resolve_key(adata, key)
     result = read_result(adata, key)
     result = merged(result, merge) if merge else result
     result = with_other(result) if other else result
-    colors = {
-        f"{name}_colors": list(adata.uns[f"{name}_colors"]) for name in adata.obs if f"{name}_colors" in adata.uns
-    }
+    obs = in_memory(adata.obs).copy()
+    for_plots = [*(f"{name}_colors" for name in obs), "spatial", "neighbors"]
+    own = (key, f"{key}_lower", f"{key}_upper")
     return AnnData(
         result.proportions,
-        obs=adata.obs.copy(),
+        obs=obs,
+        obsm={name: deepcopy(entry) for name, entry in adata.obsm.items() if name not in own},
+        obsp={name: entry.copy() for name, entry in adata.obsp.items()},
         var=pd.DataFrame(index=result.cell_types),
         layers=dict(zip(("lower", "upper"), result.bounds or (), strict=False)),
-        uns={"unit": result.unit, **colors},
+        uns={"unit": result.unit, **{name: deepcopy(adata.uns[name]) for name in for_plots if name in adata.uns}},
     )
