@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import equimix as em
+from equimix._adata.truth import read_truth
+from equimix.cli._files import read_proportions
 
 GENES = pd.Index(["NKG7", "GNLY", "B2M", "A2M"], name="gene")
 COUNTS = pd.DataFrame({"a": [5, 1200, 33, 0], "b": [8, 40, 2100, 7]}, GENES)
@@ -24,6 +26,8 @@ def assert_counts(bulk, expected=COUNTS):
         ["start", "end", "width"],
         ["txStart", "entrezgene_id", "HGNC ID"],
         ["Detection Pval", "Detection Pval"],
+        ["a_pval", "b Pval", "a.detP", "P-value (b)", "aDetectionPValue"],
+        ["AveExpr", "t", "B", "adj.P.Val"],
         ["a.Detection", "a.BEAD_STDERR", "a.Avg_NBEADS"],
     ],
 )
@@ -102,3 +106,16 @@ def test_factor_codes_get_their_levels_or_a_warning(tmp_path):
         file["obs/__categories/Cell Type"] = np.array(["NK", "B"], h5py.string_dtype())
         del file.attrs["encoding-type"]
     assert em.io.read_reference(tmp_path / "cells.h5ad").cell_types == ["NK", "B"]
+
+
+def test_samples_and_types_that_only_resemble_statistics_are_kept(tmp_path):
+    names = ["Pvalb", "P1_adj", "Adj_P1", "FDR_01", "Pearson_2", "T", "B", "chronic", "start"]
+    pd.DataFrame(1, GENES, names).to_csv(tmp_path / "counts.csv")
+    assert em.io.read_bulk(tmp_path / "counts.csv").obs_names.tolist() == names
+
+
+def test_cibersorts_statistics_are_no_cell_types(tmp_path):
+    table = pd.DataFrame(0.5, ["a", "b"], ["T", "B", "P.value", "Pearson Correlation", "RMSE_CIBERSORT"])
+    table.to_csv(tmp_path / "results.txt", sep="\t", index_label="Input Sample")
+    assert list(read_proportions(tmp_path / "results.txt")) == ["T", "B"]
+    assert list(read_truth(ad.AnnData(COUNTS.T), table)) == ["T", "B"]

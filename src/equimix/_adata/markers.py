@@ -6,31 +6,68 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
+from .._utils.headings import plain_heading
 from .._utils.messages import InputError, listing
 from .cells import one_spelling
 
 Markers: TypeAlias = Mapping[str, str | Iterable[str]] | pd.DataFrame
 
+#: What a column holds, by its plain heading. Of several columns for one role, the earlier pattern wins.
 _HEADINGS = {
-    "type": r"(cell)?(type|name|population|class)s?|groups?|clusters?|labels?|cells?|lineages?|populations?|source",
-    "gene": r"(marker|official)?(genes?|symbols?)(symbols?|names?|ids?)?|(cell)?markers?|names|features?|target",
-    "fold": r"logfoldchanges?|avglog2?fc|log2?fc",
-    "score": r"scores",
+    "type": (
+        r"cellnames?",  # beside it, CellMarker's cell type only says normal or cancer
+        r"(lowhierarchy)?celltypes?(name|label)?s?",
+        r"(cell)?(type|population|subset|subtype|state)s?|annotations?",
+        r"(cell)?(group|cluster|label|class|ident|identity)(e?s)?|clusterid|cells?|(gene)?set(name)?|gsname|signature",
+        r"lineages?|source|term|name",
+    ),
+    "gene": (
+        r"(marker|official|approved|human|mouse)?(hugo|hgnc|mgi)?(gene)?symbols?(more1)?|hugo|hgnc|geneshortname",
+        r"(marker|official)?genes?(list)?",
+        r"(marker|official|external)?(gene|feature)names?",
+        r"(cell|curated|positive)?markers?",
+        r"names|features?|target",
+        r"(marker)?geneids?|(ensembl|entrez)(gene)?(id)?s?|featureids?",
+    ),
+    "fold": (r"(avg|summary|mean)?log2?(fc|foldchanges?)", r"avgdiff|fold"),
+    "score": (r"(marker)?scores?", r"(my|mean)?auc", r"t|z|stat|statistic"),
+    "pvalue": (r"p(val|value)s?", r"p(val|value)?s?adj|adjpval|fdr|qval(ue)?"),
 }
 # A test ranks every gene. Of each group's best, those of the largest fold change are the specific ones.
 _N_BEST, _N_SPECIFIC = 60, 25
+# One word with a digit or in capitals, as most symbols and ids are and most names of cell types are not.
+_SYMBOL = re.compile(r"[A-Za-z][A-Za-z-]*\d[A-Za-z\d.-]*|[A-Z][A-Z-]{2,}")
 
 
-def heading(text: object) -> str | None:
-    """What a column of this name holds: ``"type"``, ``"gene"``, ``"fold"`` or ``"score"``."""
-    plain = re.sub(r"[\W_]", "", str(text)).lower()
-    return next((role for role in ("gene", "type", "fold", "score") if re.fullmatch(_HEADINGS[role], plain)), None)
+def roles(header: Iterable[object]) -> dict[str, int]:
+    """The columns that hold each marker's ``"type"``, ``"gene"``, ``"fold"`` change, ``"score"`` and ``"pvalue"``."""
+    plain = [plain_heading(name) for name in header]
+    found = {
+        role: [column for pattern in patterns for column, name in enumerate(plain) if re.fullmatch(pattern, name)]
+        for role, patterns in _HEADINGS.items()
+    }
+    return {role: columns[0] for role, columns in found.items() if columns}
+
+
+def symbol_fraction(cells: object) -> float:
+    """How many of the names in these cells are spelled like genes."""
+    names = _names(cells)
+    return sum(bool(_SYMBOL.fullmatch(name)) for name in names) / max(1, len(names))
+
+
+def has_a_column_for_each_type(table: pd.DataFrame) -> bool:
+    """Whether every column is a list of genes. A column of types would repeat itself, or not be spelled like genes."""
+    columns = [column.dropna() for _, column in table.head(200).items()]
+    fractions = [symbol_fraction(column) for column in columns if len(column)]
+    is_distinct = all(column.nunique() >= 0.8 * len(column) for column in columns)
+    return len(fractions) > 1 and is_distinct and fractions[0] > 0 and bool(np.mean(fractions) > 0.5)
 
 
 def marker_lists(source: Markers) -> dict[str, list[str]]:
-    """From a mapping, a table of types and genes, or scanpy's ``rank_genes_groups`` as a table or as stored."""
+    """From a mapping, a table of types and genes or with a column for each type, or scanpy's ``rank_genes_groups``."""
     if isinstance(source, Mapping) and getattr(getattr(source.get("names"), "dtype", None), "names", None):
         source = _ranking_table(source)
     if isinstance(source, pd.DataFrame):
@@ -48,7 +85,7 @@ def marker_lists(source: Markers) -> dict[str, list[str]]:
 
 def _names(genes: object) -> list[str]:
     cells = genes if isinstance(genes, Iterable) and not isinstance(genes, str) else [genes]
-    names = (name.strip() for cell in cells if pd.notna(cell) for name in re.split("[,;]", str(cell)))
+    names = (name.strip().strip("[]'") for cell in cells if pd.notna(cell) for name in re.split("[,;]", str(cell)))
     return [name for name in dict.fromkeys(names) if name]
 
 
@@ -61,22 +98,43 @@ def _ranking_table(stored: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _from_table(table: pd.DataFrame) -> dict[str, list[str]]:
-    columns = {heading(name): column for name, column in reversed(list(table.reset_index(drop=True).items()))}
-    if not {"type", "gene"} <= columns.keys():
-        if table.shape[1] != 2 or table.iloc[:, 0].nunique() == table.iloc[:, 1].nunique():
+    table, found = table.reset_index(drop=True), roles(table.columns)
+    if not {"type", "gene"} <= found.keys():
+        if not found.keys() & {"type", "gene"} and has_a_column_for_each_type(table):
+            # scanpy's `names` ranks every gene in every column.
+            is_ranking = len(table) > _N_BEST and table.stack().nunique() == table.count().min()
+            return _by_type((table.head(_N_SPECIFIC) if is_ranking else table).melt(var_name="type", value_name="gene"))
+        variety = table.nunique().to_numpy()
+        if len(variety) != 2 or variety[0] == variety[1]:
             raise InputError(
                 f"The table of markers has the columns {listing(table.columns, most=10)}. Name that of the types "
                 "'cell_type' and that of the genes 'gene', with a row for each marker."
             )
-        by_variety = sorted((column for _, column in table.reset_index(drop=True).items()), key=pd.Series.nunique)
-        columns = dict(zip(("type", "gene"), by_variety, strict=True))
-    rows = pd.DataFrame({role: columns[role] for role in _HEADINGS if role in columns}).dropna(subset="gene")
-    if rows["type"].isna().any():
-        raise InputError(f"The markers {listing(rows.loc[rows['type'].isna(), 'gene'])} have no cell type. Fill it in.")
-    lists = {}
-    for name, own in rows.groupby("type", sort=False, observed=True):
-        best = own.sort_values("score", ascending=False, kind="stable") if "score" in own else own
-        if "fold" in own:
-            best = best[best["fold"] > 0].head(_N_BEST).nlargest(_N_SPECIFIC, "fold")
-        lists[str(name)] = (best.head(_N_SPECIFIC) if "score" in own else best)["gene"].tolist()
-    return lists
+        found = {"type": int(variety.argmin()), "gene": int(variety.argmax())}
+    rows = pd.DataFrame({role: table.iloc[:, column] for role, column in found.items()})
+    return _by_type(
+        rows.drop(
+            columns=[role for role in found if role not in ("type", "gene") and rows[role].dtype.kind not in "fiu"]
+        )
+    )
+
+
+def _by_type(rows: pd.DataFrame) -> dict[str, list[str]]:
+    """From a row for each marker, with its statistics if a test found it."""
+    if (is_untyped := rows["type"].isna() & rows["gene"].notna()).any():
+        raise InputError(f"The markers {listing(rows.loc[is_untyped, 'gene'])} have no cell type. Fill it in.")
+    return {
+        str(name): _best(own.dropna(subset="gene"))["gene"].tolist()
+        for name, own in rows.groupby("type", sort=False, observed=True)
+    }
+
+
+def _best(rows: pd.DataFrame) -> pd.DataFrame:
+    """Programs list their tests in any order, so the statistics decide."""
+    merit = next((role for role in ("score", "pvalue", "fold") if role in rows), None)
+    if merit is None:
+        return rows
+    rows = rows.sort_values(merit, ascending=merit == "pvalue", kind="stable")
+    if "fold" in rows:
+        rows = rows[rows["fold"] > 0].head(_N_BEST).nlargest(_N_SPECIFIC, "fold")
+    return rows.head(_N_SPECIFIC)

@@ -14,17 +14,22 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from .._adata.check import looks_log_scaled
+from .._adata.genes import are_probes
 from .._utils.matrix import indicator
 from .._utils.messages import InputError, Parameter, listing, logger, progress, require_choice, warn
 from ._anndata import is_anndata, read_anndata
-from ._formats import Strand, read_any, sample_name
-from ._names import Axis, date_damaged, gene_axis
+from ._formats import Strand, read_any
+from ._names import Axis, date_damaged, gene_axis, sample_name
 from ._numbers import Decimal
+from ._r import is_r, read_r_table
 from ._sheet import SampleSheet, typed, updated
+from ._sites import read_sites, site_format
 from ._table import Table
 from ._text import PathLike, Text, existing, reading
 
 _STAR_FILE = re.compile(r"(ReadsPerGene\.out\.tab|star_gene_counts\.tsv|\.genes\.results|^quant(\.genes)?\.sf)(\.gz)?$")
+# Bismark writes several of these for a sample; the first kind that a folder has is read.
+_SITE_FILES = (r"(?<!zero)\.cov", r"\.cov", r"\.bed(methyl)?", r"C(pG|X)_report\.txt", r"\.bedgraph", r"\.methylkit")
 _TABLE_FILE = re.compile(r"^[^.~].*\.(txt|tsv|csv|tab|counts?|htseq|out)(\.gz)?$", re.IGNORECASE)
 
 
@@ -40,14 +45,15 @@ def read_bulk(
     r"""Read bulk samples as an AnnData of samples x genes.
 
     Reads h5ad, zarr, delimited text (gzipped too), xlsx, featureCounts, GCT, GEO series matrices, CIBERSORTx mixtures,
-    and STAR, HTSeq, RSEM or salmon files of one sample each. :doc:`/files` gives the rules.
+    R's .rds and .rda, and STAR, HTSeq, RSEM, salmon, Bismark or bedMethyl files of one sample each. :doc:`/files` gives
+    the rules.
 
     Parameters
     ----------
     path
         A file; or a folder or list of files, whose samples are put together.
     samples
-        A sample sheet: a table with a row for each sample, and a column that holds the samples' names.
+        A sample sheet: a table with a row for each sample or run, and a column that holds the samples' names.
     genes_in
         Where a table has its genes. By default the names decide, and the call asks if they do not.
     decimal
@@ -55,12 +61,13 @@ def read_bulk(
     strand
         Which of STAR's three columns to take. By default, the one that fits each library.
     sheet
-        The worksheet, if a workbook has several tables.
+        The worksheet or R object, if the file has several tables.
 
     Returns
     -------
     The values in ``X``, a table's annotation columns in ``var``, and the sample sheet in ``obs``.
-    An h5ad or zarr comes back with everything in it.
+    An h5ad or zarr comes back with everything in it. Sequenced methylation has its numbers of reads in
+    ``layers["coverage"]``.
 
     Examples
     --------
@@ -76,23 +83,20 @@ def read_bulk(
     """
     check_options(genes_in, decimal)
     require_choice(strand, (None, "unstranded", "forward", "reverse"), "strand")
-    sheet_path = None if samples is None else existing(samples)
-    sample_sheet = None
-    if sheet_path is not None:
-        with reading(sheet_path):
-            sample_sheet = SampleSheet(Text.of(sheet_path))
-
-    files = bulk_files(path, sheet_path)
+    sample_sheet = None if samples is None else SampleSheet.of(samples)
+    files = bulk_files(path, sample_sheet.path if sample_sheet else None)
     if len(files) == 1 and is_anndata(files[0]):
         adata = read_anndata(files[0])
+    elif any(map(site_format, files)):
+        adata = read_sites(files)
     else:
         tables = [
             _read_file(file, genes_in, decimal, strand, sheet, sample_sheet, is_one_of_many=len(files) > 1)
             for file in progress(files, "Reading")
         ]
         adata = _assemble(tables, files)
-    if sample_sheet is not None and sheet_path is not None:
-        with reading(sheet_path):
+    if sample_sheet is not None:
+        with reading(sample_sheet.path):
             for name, column in sample_sheet.describe(adata.obs_names).items():
                 adata.obs[name] = (updated(adata.obs[name], column) if name in adata.obs else column).array
     return adata
@@ -113,9 +117,14 @@ def bulk_files(path: PathLike | Iterable[PathLike], sheet_path: Path | None = No
             files.append(place)
             continue
         # An aligner's folder also holds logs and junctions, and may have a folder for each sample.
-        found = [file for file in _files_below(place) if _STAR_FILE.search(file.name)]
+        below = list(_files_below(place))
+        found = [file for file in below if _STAR_FILE.search(file.name)]
         by_gene = {file.parent for file in found if file.name.startswith("quant.genes")}
         found = [file for file in found if not (file.name.startswith("quant.sf") and file.parent in by_gene)]
+        for ending in _SITE_FILES:
+            pattern = re.compile(rf"{ending}(\.gz)?$", re.IGNORECASE)
+            named = [] if found else [file for file in below if pattern.search(file.name)]
+            found = named if any(map(site_format, named)) else found
         found = found or [file for file in place.iterdir() if _TABLE_FILE.match(file.name) and file.is_file()]
         found = [file for file in found if sheet_path is None or not file.samefile(sheet_path)]
         if not found:
@@ -151,7 +160,9 @@ def _read_file(
     with reading(path):
         if is_anndata(path):
             raise InputError("An AnnData cannot be read together with other files. Join them with `anndata.concat`.")
-        table = read_any(Text.of(path, sheet), decimal=decimal, strand=strand)
+        table = (
+            read_r_table(path, sheet) if is_r(path) else read_any(Text.of(path, sheet), decimal=decimal, strand=strand)
+        )
         if genes_in is None and is_one_of_many and len(table.columns) == 1:
             genes_in = "rows"
         if genes_in is None and sample_sheet is not None:
@@ -196,6 +207,7 @@ def combine_genes(table: Table, path: Path) -> Table:
     probe = np.nan_to_num(probe.toarray() if hasattr(probe, "toarray") else probe)
     # Logarithms and beta values do not add up, and two symbols can become the same date.
     adds_up = probe.min() >= 0 and (probe.max() > 1 or not (probe % 1).any()) and not looks_log_scaled(probe)
+    adds_up = adds_up and not are_probes(genes)
     apart = genes.isin(damaged) | (not adds_up)
     codes = pd.factorize(np.where(apart, -1 - np.arange(len(genes)), pd.factorize(genes)[0]))[0]
     first = np.unique(codes, return_index=True)[1]
@@ -205,7 +217,7 @@ def combine_genes(table: Table, path: Path) -> Table:
     elif not adds_up:
         logger.warning("%s: These values do not add up, so repeated genes (%s) were numbered instead.", path, repeated)
     rows = table.rows.iloc[first]
-    values = indicator(codes, len(first)) @ table.values
+    values = indicator(codes, len(first)) @ table.values if len(first) < len(genes) else table.values
     return replace(table, values=values, rows=rows.set_axis(make_index_unique(rows.index)))
 
 
@@ -240,7 +252,7 @@ def _assemble(tables: Sequence[Table], files: Sequence[Path]) -> ad.AnnData:
             Parameter("strand", ...),
             ".",
         )
-    values = np.empty((len(obs), len(genes)))
+    values = np.empty((len(obs), len(genes)), np.result_type(*{block.dtype for block in blocks}))
     np.concatenate([block.T for block in blocks], out=values)
     if (has_missing := np.isnan(values).any(axis=1)).any():
         first = int(has_missing.argmax())

@@ -11,10 +11,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import InputError, listing, logger
+from .._utils.messages import Function, InputError, listing, logger
 from ._layout import Layout, find_layout
-from ._names import heads_genes, heads_names, heads_samples
+from ._names import heads_genes, heads_names, heads_samples, sample_name
 from ._numbers import Decimal
+from ._sites import site_format
 from ._table import Table, read_table
 from ._text import Text
 
@@ -23,22 +24,6 @@ Strand: TypeAlias = Literal["unstranded", "forward", "reverse"]
 _STRANDS = ("unstranded", "forward", "reverse")
 _MOST_ATTRIBUTES = 8
 _GDC_STRANDS = ["unstranded", "stranded_first", "stranded_second"]
-_FILE_ENDING = re.compile(
-    r"([._-]?ReadsPerGene\.out\.tab|\.rna_seq\.augmented_star_gene_counts\.tsv|\.genes\.results"
-    r"|([._-](htseq|featurecounts))?([._-]counts?)?(\.(txt|tsv|csv|tab|out|xlsx))?)(\.gz)?$",
-    re.IGNORECASE,
-)
-_ALIGNMENT_ENDING = re.compile(r"([._]?Aligned\.\w*\.?out|[._](markdup|dedup|sorted|sort))*\.(bam|sam|cram)$", re.I)
-
-
-def sample_name(path: Path) -> str:
-    """A sample's name from that of its counts or alignment file, or of the folder if the file has only a stock name."""
-    name = _FILE_ENDING.sub("", _ALIGNMENT_ENDING.sub("", path.name), count=1)
-    return (
-        path.parent.name or name
-        if name.lower() in ("", "counts", "accepted_hits", "quant.sf", "quant.genes.sf", "abundance", "abundance.h5")
-        else name
-    )
 
 
 def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = None, as_sparse: bool = False) -> Table:
@@ -49,6 +34,16 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
         return _read_series_matrix(text, decimal)
     if re.match(r"#1\.[23]\b", opening):
         return _read_gct(text, decimal)
+    if text.worksheet is None and (sites := site_format(text.path)):
+        raise InputError(
+            f"This is one sample's {sites[0].name} file. Read such files with ",
+            Function("io.read_bulk"),
+            " and a sheet of their cell types, and pass the result to ",
+            Function("pp.reference"),
+            ".",
+        )
+    if opening.startswith("track type=") or ".bedgraph" in map(str.lower, text.path.suffixes):
+        raise InputError("A bedGraph of four columns has no numbers of reads. Give Bismark's .cov or a bedMethyl file.")
     layout = _htseq_with_attributes(text) or find_layout(text)
     if {"NumReads", "est_counts", "IsoPct"} & {*layout.header} and ".genes.sf" not in text.path.name:
         raise InputError(
@@ -60,7 +55,7 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
             "This is featureCounts' summary. The counts are in the file of the same name without .summary."
         )
     table = read_table(text, layout, decimal, as_sparse=as_sparse)
-    _refuse_long(table)
+    refuse_other_shapes(table)
     names = table.columns.index.tolist()
     if names[:3] == _GDC_STRANDS or (not table.has_header and len(names) == 3 and "N_noFeature" in table.summaries):
         return _choose_strand(table, text.path, strand)
@@ -75,9 +70,9 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
             )
         return _one_sample(table, text.path, 0)
     is_featurecounts = {"Chr", "Start", "End"} <= {*layout.header}
-    if len(table.rows.columns) and not is_featurecounts:
+    if len(table.rows.columns) and not (is_featurecounts or layout.locus):
         logger.warning("%s: The columns %s were set aside as annotation.", text.path, listing(table.rows, most=20))
-    return replace(table, is_oriented=is_featurecounts)
+    return replace(table, is_oriented=is_featurecounts or table.is_oriented)
 
 
 def _htseq_with_attributes(text: Text) -> Layout | None:
@@ -91,7 +86,10 @@ def _htseq_with_attributes(text: Text) -> Layout | None:
     return Layout([""] * len(first), 0, 0, [len(first) - 1], has_header=False)
 
 
-def _refuse_long(table: Table) -> None:
+def refuse_other_shapes(table: Table) -> None:
+    """Refuse tables whose columns are not one for each sample."""
+    if {"numCs1", "numTs1"} <= {*table.columns.index}:
+        raise InputError("These are methylKit's counts. Export `percMethylation(x, rowids = TRUE)` instead.")
     labels = {table.corner: table.rows.index, **dict(table.rows.items())}
     genes = [name for name, column in labels.items() if heads_genes(name) and 2 * column.nunique() <= len(column)]
     samples = [name for name, column in labels.items() if heads_samples(name) and 2 * column.nunique() <= len(column)]

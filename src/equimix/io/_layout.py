@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile, zip_longest
 
 from .._utils.messages import InputError, listing, warn
-from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_summary
+from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_summary, locus_columns
 from ._numbers import MISSING, is_number
 from ._text import Row, Text
 
@@ -22,6 +22,8 @@ class Layout:
     name_column: int
     value_columns: list[int]
     has_header: bool = True
+    #: The columns of chromosome, position and perhaps end, if these together name the rows.
+    locus: list[int] = field(default_factory=list)
 
 
 def find_layout(text: Text) -> Layout:
@@ -54,9 +56,9 @@ def find_layout(text: Text) -> Layout:
             raise InputError(f"The header names {width - 1} columns, but the rows have {width}. Name every column.")
         header = ["", *header]
     header = header + [""] * (width - len(header))
-    names, values = _columns(header, [cells for line, cells in rows if line > skipped_lines])
-    shifted = [margin + place for place in values]
-    return Layout([""] * margin + header, skipped_lines, margin + names, shifted, has_header=bool(headings))
+    found = layout_of(header, [cells for line, cells in rows if line > skipped_lines])
+    values, locus = ([margin + place for place in places] for places in (found.value_columns, found.locus))
+    return Layout([""] * margin + header, skipped_lines, margin + found.name_column, values, bool(headings), locus)
 
 
 def _is_wide(cells: list[str], width: int) -> bool:
@@ -104,12 +106,12 @@ def _choose_header(headings: list[Row], width: int) -> Row:
     return headings[-1]
 
 
-def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
-    """The column of names and those of values. The rest is annotation."""
+def layout_of(header: list[str], body: list[list[str]]) -> Layout:
+    """The columns of names and of values, by the header and the first rows. The rest is annotation."""
     is_numeric, is_known = _numeric_columns(body, len(header)), annotation_columns(header)
-    name_column = _name_column(
-        header, body, [not (numeric or known) for numeric, known in zip(is_numeric, is_known, strict=True)]
-    )
+    is_text = [not (numeric or known) for numeric, known in zip(is_numeric, is_known, strict=True)]
+    locus = _naming_locus(header, body, is_text)
+    name_column = locus[1] if locus else _name_column(header, body, is_text)
     is_index = heads_names(header[0])
     values = [
         place
@@ -121,7 +123,25 @@ def _columns(header: list[str], body: list[list[str]]) -> tuple[int, list[int]]:
     textual = [header[place] for place in range(values[0], values[-1]) if not (is_numeric[place] or is_known[place])]
     if textual:
         warn(f"The columns {listing(textual)} stand among the data but hold text, so they were taken for annotation.")
-    return name_column, values
+    return Layout(header, 0, name_column, values, locus=locus)
+
+
+def _naming_locus(header: list[str], body: list[list[str]], is_text: list[bool]) -> list[int]:
+    """Chromosome and position name the rows unless a column of genes or probes does."""
+    locus = locus_columns(header)
+    rows = [row + [""] * (len(header) - len(row)) for row in body if len(row) > 1]
+    if not locus or not all(row[locus[1]].isdecimal() for row in rows[:5]):
+        return []
+    is_region = len(locus) == 3 and any(
+        row[locus[2]].isdecimal() and int(row[locus[2]]) - int(row[locus[1]]) > 2 for row in rows[:5]
+    )
+    for place in (place for place, name in enumerate(header) if is_text[place] or heads_genes(name)):
+        names = [row[place] for row in rows]
+        # Neighbouring sites repeat the gene that annotates them, or have none.
+        is_unique = len({*names} - {*MISSING}) == len(names)
+        if is_unique or (heads_genes(header[place]) and (is_region or place < locus[0])):
+            return []
+    return locus if is_region else locus[:2]
 
 
 def _name_column(header: list[str], body: list[list[str]], is_text: list[bool]) -> int:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, TypeAlias
+
+from .._utils.headings import is_statistic, plain_heading
 
 Axis: TypeAlias = Literal["rows", "columns"]
 
@@ -19,12 +22,22 @@ _ANNOTATION = re.compile(
     r"(gene|exon|transcript|eff|effective|feature)?(length|width)(bp|kb)?|seqnames?|strand"
     r"|(gene)?(chr|chrom|chromosome)(scaffold)?(name)?|.*entrez.*|(hgnc|mgi|omim|tax|taxon)id|genegccontent|percentgc"
     r"|(gene|chrom|tx|transcript|cds)(start|end|stop)(position|pos|bp)?|(start|end|stop)(position|pos|bp)|tss"
-    r"|.*detection(p|pval|pvalue)?\d*|.*(avgnbeads|beadstderr|beadstdev|arraystdev|narrays|minsignal|maxsignal)"
+    r"|.*(avgnbeads|beadstderr|beadstdev|arraystdev|narrays|minsignal|maxsignal)"
     r"|(gene)?(description|biotype|type)|gccontent"
-    r"|basemean|log2foldchange|logfc|logcpm|lfcse|pvalue|padj|adjpval|fdr|qvalue"
+    r"|basemean|log2foldchange|logfc|logcpm|lfcse|aveexpr|foldchange"
 )
-_STATISTIC = re.compile(r"(row|grand)?(total|sum|mean|average|median)s?")
-_COORDINATE = re.compile(r"start|end|stop|pos|position|mapinfo")
+_CHROMOSOME = re.compile(r"(cpg)?(chr|chrm|chrom|chromosome)(name)?|seqnames?|contig")
+_POSITION = re.compile(r"(chrom|cpg)?(start|beg)(position|pos)?|pos|position|mapinfo|coordinate")
+_END = re.compile(r"(chrom|cpg)?(end|stop)(position|pos)?")
+_LOCUS = (_CHROMOSOME, _POSITION, _END)
+#: Headings that may be a sample's or a cell type's, unless a column of the first kind stands beside them.
+_BESIDE = {
+    rf"{_CHROMOSOME.pattern}|genechr.*|chromosome.*|width|strand": "|".join(one.pattern for one in _LOCUS),
+    r"aveexpr": r"t|B|F",
+    r"logcpm": r"F|LR",
+    r"lfcse": r"stat",
+    r".*beta": r".*(signal[ab]|methylated(signal)?|intensity)",
+}
 _SUMMARY = re.compile(
     r"N_(unmapped|multimapping|noFeature|ambiguous)|(__)?(no_feature|ambiguous|too_low_aQual|not_aligned"
     r"|alignment_not_unique)|(grand |column )?(totals?|sum)( counts| reads)?:?|!series_matrix_table_end",
@@ -49,34 +62,60 @@ _DATE = re.compile(
     r"|\d{4}-\d\d-\d\d( 00:00:00)?|\d\d?[./]\d\d?[./]\d{2,4}",
     re.IGNORECASE,
 )
+_FILE_ENDING = re.compile(
+    r"([._-]?ReadsPerGene\.out\.tab|\.rna_seq\.augmented_star_gene_counts\.tsv|\.genes\.results"
+    r"|([._-](htseq|featurecounts))?([._-]counts?)?(\.(txt|tsv|csv|tab|out|xlsx))?)(\.gz)?$",
+    re.IGNORECASE,
+)
+_ALIGNMENT_ENDING = re.compile(r"([._]?Aligned\.\w*\.?out|[._](markdup|dedup|sorted|sort))*\.(bam|sam|cram)$", re.I)
+_SITES_ENDING = re.compile(
+    r"(_R?1_val_1|_val_1|_trimmed)?(_bismark\w*)?(\.(deduplicated|sorted|bismark|zero|CpG_report|merged_CpG_evidence))*"
+    r"(\.(bedGraph\.gz\.bismark\.zero\.cov|cov|bed|bedmethyl|CpG_report\.txt|CX_report\.txt)|(_CpG)?\.(bedGraph|methylKit))+(\.gz)?$",
+    re.IGNORECASE,
+)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def sample_name(path: Path) -> str:
+    """A sample's name from that of its counts or alignment file, or of the folder if the file has only a stock name."""
+    name = _FILE_ENDING.sub("", _SITES_ENDING.sub("", _ALIGNMENT_ENDING.sub("", path.name)), count=1)
+    return (
+        path.parent.name or name
+        if name.lower() in ("", "counts", "accepted_hits", "quant.sf", "quant.genes.sf", "abundance", "abundance.h5")
+        else name
+    )
 
 
 def heads_genes(name: str) -> bool:
     """Whether this is a usual heading for gene names or ids."""
-    return bool(_GENE_HEADING.fullmatch(_plain(name)))
+    return bool(_GENE_HEADING.fullmatch(plain_heading(name)))
 
 
 def heads_samples(name: str) -> bool:
     """Whether this is a usual heading for the names of samples or cell types."""
-    return bool(_SAMPLE_HEADING.fullmatch(_plain(name)))
+    return bool(_SAMPLE_HEADING.fullmatch(plain_heading(name)))
 
 
 def heads_names(name: str) -> bool:
     """Whether this is a usual heading, or the usual lack of one, for the column that names the rows."""
-    return heads_genes(name) or heads_samples(name) or bool(_OTHER_HEADING.fullmatch(_plain(name)))
+    return heads_genes(name) or heads_samples(name) or bool(_OTHER_HEADING.fullmatch(plain_heading(name)))
 
 
 def annotation_columns(header: Sequence[str]) -> list[bool]:
     """Which columns are known not to be data, even if they hold numbers."""
-    plain = [_plain(name) for name in header]
-    # Without a chromosome or width beside them, "start" and "end" are as likely the samples of a time course.
-    is_located = any(name.startswith(("chr", "genechr", "seqname", "width", "strand")) for name in plain)
-    patterns = [_ANNOTATION, _STATISTIC, _GENE_HEADING] + [_COORDINATE] * is_located
-    return [any(pattern.fullmatch(name) for pattern in patterns) for name in plain]
+    plain = [plain_heading(name) for name in header]
+    patterns = [_ANNOTATION, _GENE_HEADING]
+    patterns += [re.compile(then) for given, then in _BESIDE.items() if any(map(re.compile(given).fullmatch, plain))]
+    return [
+        is_statistic(given) or any(pattern.fullmatch(name) or pattern.fullmatch(given) for pattern in patterns)
+        for given, name in zip(header, plain, strict=True)
+    ]
+
+
+def locus_columns(header: Sequence[str]) -> list[int]:
+    """The columns of chromosome, position and, if there is one, end; none unless the first two are there."""
+    plain = [plain_heading(name) for name in header]
+    found = [next((place for place, name in enumerate(plain) if pattern.fullmatch(name)), None) for pattern in _LOCUS]
+    return [] if None in found[:2] else [place for place in found if place is not None]
 
 
 def is_summary(name: str) -> bool:
@@ -98,7 +137,7 @@ def gene_axis(rows: Sequence[str], columns: Sequence[str], corner: str) -> Axis 
         if max(down, across) > 3 * min(down, across):
             return "rows" if verdicts[down < across] == "rows" else "columns"
     # A corner cell may as well head the row that it stands in, so it must not go against a telling shape.
-    if heads_genes(corner) or _plain(corner) == "name":
+    if heads_genes(corner) or plain_heading(corner) == "name":
         return None if len(columns) > max(1000, len(rows)) else "rows"
     if heads_samples(corner):
         return None if len(rows) > max(1000, len(columns)) else "columns"

@@ -20,12 +20,15 @@ from .._utils.types import Scale
 from ..pp._reference import Reference
 from ..reference import is_saved_reference, read_fields
 from ._anndata import is_anndata, open_cells, read_anndata
+from ._barcodes import as_labelled
 from ._bulk import check_options, combine_genes, oriented
 from ._formats import read_any
 from ._names import Axis
 from ._numbers import Decimal
+from ._r import is_r, read_r_table
 from ._sheet import SampleSheet, typed
-from ._tenx import read_10x
+from ._table import Table
+from ._tenx import is_10x, read_10x
 from ._text import PathLike, Text, existing, reading
 
 
@@ -52,11 +55,11 @@ def read_reference(
     Parameters
     ----------
     path
-        The file, or a folder from Cell Ranger.
+        The file, or Cell Ranger's folder or .h5. A table may be a matrix or data frame in R's .rds or .rda.
     cell_type, donor, condition, cell_size, study, layer, scale
         Passed to :func:`equimix.pp.reference`.
     labels
-        A table with a column of the cells' barcodes, and their types and donors. A 10x folder needs one.
+        A table with a column of the cells' barcodes, and their types and donors. Cell Ranger's files need one.
     genes_in, decimal, sheet
         How to read a table, as in :func:`read_bulk`.
 
@@ -96,40 +99,49 @@ def open_source(
     labels: PathLike | None = None,
 ) -> Iterator[Reference | ad.AnnData | pd.DataFrame]:
     """What the file holds: a finished reference, single cells, or a types x genes table."""
-    if is_anndata(path):
-        with open_cells(path) as cells:
-            is_saved = is_saved_reference(cells)
-            yield Reference(**read_fields(read_anndata(path))) if is_saved else _labelled(cells, labels)
-        return
-    with reading(path):
-        source = read_10x(path) if path.is_dir() else _read_table(path, genes_in, decimal, sheet)
-    if path.is_dir() and labels is None:
+    if is_10x(path) and labels is None:
         raise InputError(
             f"{path} holds no cell types. Give a table of barcodes and types with ", Parameter("labels", ...), "."
         )
-    yield _labelled(source, labels)
+    label_sheet = None if labels is None else SampleSheet.of(labels)
+    if is_anndata(path):
+        with open_cells(path) as cells:
+            yield (
+                Reference(**read_fields(read_anndata(path)))
+                if is_saved_reference(cells)
+                else _labelled(cells, label_sheet, path)
+            )
+        return
+    with reading(path):
+        if is_10x(path):
+            source = read_10x(path)
+        else:
+            table = (
+                read_r_table(path, sheet, as_sparse=True)
+                if is_r(path)
+                else read_any(Text.of(path, sheet), decimal=decimal, as_sparse=True)
+            )
+            table = combine_genes(oriented(table, genes_in), path)
+            source = (
+                _by_heading(table)
+                if label_sheet is None
+                else ad.AnnData(sparse.csr_matrix(table.values.T), obs=table.columns[[]], var=typed(table.rows))
+            )
+    yield _labelled(source, label_sheet, path)
 
 
-def _labelled(source: ad.AnnData | pd.DataFrame, labels: PathLike | None) -> ad.AnnData | pd.DataFrame:
-    if labels is None:
+def _labelled(source: ad.AnnData, sheet: SampleSheet | None, path: Path) -> ad.AnnData:
+    if sheet is None:
         return source
-    if isinstance(source, pd.DataFrame):  # a column for each cell, headed by its barcode
-        source = ad.AnnData(sparse.csr_matrix(source.to_numpy()), obs=source[[]], var=source.T[[]])
-    with reading(file := existing(labels)):
-        sheet, barcodes = SampleSheet(Text.of(file)), source.obs_names
-        # Seurat and scanpy often drop Cell Ranger's "-1".
-        bare = barcodes.str.removesuffix("-1")
-        table = sheet.describe(bare if sheet.n_known(list(bare)) > sheet.n_known(list(barcodes)) else barcodes)
+    with reading(sheet.path):
+        table = sheet.describe(as_labelled(source.obs_names, sheet, str(path.absolute())))
     for name, column in table.items():
         source.obs[name] = column.array
     return source
 
 
-def _read_table(
-    path: Path, genes_in: Axis | None, decimal: Decimal | None, sheet: str | None
-) -> ad.AnnData | pd.DataFrame:
-    table = read_any(Text.of(path, sheet), decimal=decimal, as_sparse=True)
-    table = combine_genes(oriented(table, genes_in), path)
+def _by_heading(table: Table) -> ad.AnnData | pd.DataFrame:
+    """Profiles or cells, from columns that are headed by their type."""
     labels, values = _without_numbering(table.columns.index.tolist()), sparse.csr_matrix(table.values.T)
     if len(set(labels)) == len(labels) or are_probes(table.rows.index):
         return pd.DataFrame(values.toarray(), index=labels, columns=table.rows.index)

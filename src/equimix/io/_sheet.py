@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,22 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from .._adata.cells import as_label
+from .._utils.headings import plain_heading
 from .._utils.messages import InputError, listing, warn
 from .._utils.storable import storable_name
-from ._formats import sample_name
-from ._names import heads_names
+from ._names import heads_names, sample_name
 from ._numbers import MISSING, to_numbers
-from ._text import Text, tidy
+from ._text import PathLike, Text, existing, reading, tidy
+
+_SECTION = re.compile(r"\[\w+\]")
+# An Infinium array is named by its slide's barcode and its position on the slide.
+_SLIDE, _POSITION = r"\d{9,13}", r"R\d\dC\d\d"
+#: What nf-core, SRA, ENA and Illumina say of a run or lane, and not of its sample.
+_RUN_HEADING = re.compile(
+    r".*(fastq|lane|flowcell|filename|md5).*|(sra|ena)?(run|experiment)s?(id|name|accession|alias|title)?|srr|srx|unit(name)?"
+    r"|(fq|r|read|file)[12]|file|bam|(i[57])?index(id)?2?|bases|bytes|spots|avgspotlen|avglength|sizemb|(read|base)count"
+    r"|(create|release|load)date|version|datastore.*|downloadpath|tech(nical)?rep(licate)?"
+)
 
 
 def typed(columns: pd.DataFrame, separator: str = ",") -> pd.DataFrame:
@@ -61,13 +72,47 @@ def updated(existing: pd.Series, given: pd.Series) -> pd.Series:
 
 def _loose(name: str) -> str:
     """A name without what R, a spreadsheet or an aligner does to it: case, punctuation, zeros, folders and endings."""
-    if re.search(r"\.(bam|sam|cram)$|quant\.sf|abundance\.(tsv|h5)", name, re.IGNORECASE):
+    if array := re.search(f"{_SLIDE}_{_POSITION}", name):
+        name = array[0]
+    elif re.search(
+        r"\.(bam|sam|cram)$|quant\.sf|abundance\.(tsv|h5)|\.(cov|bed|bedmethyl)(\.gz)?$", name, re.IGNORECASE
+    ):
         name = sample_name(Path(name.replace("\\", "/")))
     return re.sub(r"^(x(?=\d))?0*(?=.)", "", re.sub(r"[\W_]", ".", name.casefold()))
 
 
+def _with_slide(cell: str, row: list[str]) -> str:
+    if not re.fullmatch(_POSITION, cell):
+        return cell
+    # The slide's column is the nearest before it; another long number may be a plate's barcode.
+    place = row.index(cell)
+    slides = (other for other in (*row[:place][::-1], *row[place:]) if re.fullmatch(_SLIDE, other))
+    return f"{next(slides, '')}_{cell}"
+
+
+def _of_runs(by_sample: Iterable[list[list[str]]], header: list[str], place: int) -> set[int]:
+    """The columns that differ between the rows of a sample. Only runs or lanes may have a row each."""
+    varying: dict[int, str] = {}
+    is_of_run = [bool(_RUN_HEADING.fullmatch(plain_heading(name))) for name in header]
+    for rows in (rows for rows in by_sample if len(rows) > 1):
+        differing = [column for column, cells in enumerate(zip(*rows, strict=True)) if len({*cells} - {""}) > 1]
+        if differing and not any(is_of_run[column] for column in differing):
+            raise InputError(
+                f"The sample {rows[0][place]!r} has two rows that differ, in "
+                f"{listing(header[column] for column in differing)}. "
+                "Keep one row a sample, or add a column 'run' if they are its runs."
+            )
+        varying = dict.fromkeys(differing, rows[0][place]) | varying
+    if others := [column for column in varying if not is_of_run[column]]:
+        warn(
+            f"The sample sheet's columns {listing(header[column] for column in others)} differ between the runs of one "
+            f"sample, such as {varying[others[0]]!r}, and were left out. Correct them if they describe the samples."
+        )
+    return set(varying)
+
+
 def _warn_of_respellings(table: pd.DataFrame, header: list[str]) -> None:
-    for name, (_, column) in zip(header, table.items(), strict=True):
+    for name, (_, column) in zip([header[place] for place in table], table.items(), strict=True):
         spellings = pd.Series(column.unique())
         alike = spellings[spellings.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
         if len(alike):
@@ -78,8 +123,17 @@ class SampleSheet:
     """A sheet's rows as text, before it is known which of its columns names the samples."""
 
     def __init__(self, text: Text) -> None:
-        self.separator = text.separator
+        self.path, self.separator = text.path, text.separator
         self.rows = [cells for _, cells in text.rows()]
+        # Illumina's sheets have sections, of which the first of data lists the samples.
+        start = next((place for place, row in enumerate(self.rows) if re.fullmatch(r"\[\w*Data\]", row[0])), None)
+        if start is not None:
+            self.rows = list(takewhile(lambda row: not _SECTION.fullmatch(row[0]), self.rows[start + 1 :]))
+
+    @classmethod
+    def of(cls, path: PathLike) -> SampleSheet:
+        with reading(file := existing(path)):
+            return cls(Text.of(file))
 
     def n_known(self, names: Sequence[str]) -> int:
         """How many of the names the sheet's fullest column holds."""
@@ -92,7 +146,9 @@ class SampleSheet:
 
     def _keys(self, place: int, *, loosely: bool) -> list[str]:
         cells = [row[place] if place < len(row) else "" for row in self.rows]
-        return [_loose(cell) for cell in cells] if loosely else cells
+        if not loosely:
+            return cells
+        return [_loose(_with_slide(cell, row)) for cell, row in zip(cells, self.rows, strict=True)]
 
     def describe(self, samples: pd.Index) -> pd.DataFrame:
         """The sheet's other columns, for these samples in their order."""
@@ -105,14 +161,17 @@ class SampleSheet:
         place, wanted = -place, set(keys)
         listed = [(row, key) for row, key in enumerate(self._keys(place, loosely=loosely)) if key in wanted]
         header = self._header(listed[0][0], max(len(self.rows[row]) for row, _ in listed), place)
-        by_key: dict[str, list[str]] = {}
+        runs: dict[str, list[list[str]]] = {}
         for row, key in listed:
-            cells = self.rows[row] + [""] * (len(header) - len(self.rows[row]))
-            if by_key.setdefault(key, cells) != cells:
-                raise InputError(f"The sample {cells[place]!r} has two rows that differ. Keep one row a sample.")
+            runs.setdefault(key, []).append(self.rows[row] + [""] * (len(header) - len(self.rows[row])))
+        varying = _of_runs(runs.values(), header, place)
+        by_key = {
+            key: list(map(max, *rows)) if len(rows) > 1 else rows[0] for key, rows in runs.items()
+        }  # not the blanks
         if absent := [name for name, key in zip(samples, keys, strict=True) if key not in by_key]:
             warn(f"The sample sheet lacks {listing(absent)}; they get no annotation from it.")
         table = pd.DataFrame([by_key.get(key, [""] * len(header)) for key in keys], index=samples, dtype=object)
+        table = table.drop(columns=list(varying))
         _warn_of_respellings(table, header)
         kept = [other for other in table if (loosely or other != place) and (header[other] or table[other].any())]
         return typed(

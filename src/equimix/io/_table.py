@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from ._numbers import MISSING, Decimal, to_numbers
 from ._text import Text, tidy
 
 _CHUNK_CELLS = 2**23
+# Beta values from a larger file are held in single precision.
+_LARGE_FILE = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +46,16 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
     if plain is None or (decimal is None and _may_have_thousands_points(text, plain[1])):
         plain = _read_typed(text, layout, decimal)
     labels, values = plain
+    _refuse_ragged(labels[layout.name_column], labels, len(layout.header))
+    return tabulate(labels.drop(columns=len(layout.header)), values, layout, text.path)
+
+
+def tabulate(labels: pd.DataFrame, values: Matrix, layout: Layout, path: Path) -> Table:
+    """From the numbers, and the other columns as text under their places."""
     names = labels.pop(layout.name_column).map(tidy)
-    _refuse_ragged(names, labels, len(layout.header))
-    labels = labels.drop(columns=len(layout.header))
+    if layout.locus:
+        names = (labels[layout.locus[0]].map(tidy) + ":" + names).where(names != "", "")
+        names += "-" + labels.pop(layout.locus[2]).map(tidy) if len(layout.locus) == 3 else ""
 
     is_missing = np.isnan(values.data if sparse.issparse(values) else values)
     has_values = np.ones(len(names), dtype=bool)
@@ -63,9 +73,9 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
     is_inside = np.logical_or.accumulate(has_values) & np.logical_or.accumulate(has_values[::-1])[::-1]
     is_note = ~is_inside & is_named & ~is_total
     if (~is_named & has_values).any():
-        warn(f"{text.path}: {(~is_named & has_values).sum():,} rows have values but no name, and were left out.")
+        warn(f"{path}: {(~is_named & has_values).sum():,} rows have values but no name, and were left out.")
     if is_note.any():
-        warn(f"{text.path}: The outer rows ({listing(names[is_note])}) have no values, and were left out.")
+        warn(f"{path}: The outer rows ({listing(names[is_note])}) have no values, and were left out.")
     kept = is_named & ~is_total & ~is_note
     if not kept.any():
         raise InputError("No row has both a name and values.")
@@ -76,6 +86,7 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
         rows=labels.set_axis(pd.Index(names[kept].tolist(), dtype=object)),
         columns=pd.DataFrame(index=pd.Index(header, dtype=object)),
         corner=layout.header[layout.name_column],
+        is_oriented=bool(layout.locus),
         has_header=layout.has_header,
         summaries=names[is_total].tolist(),
     )
@@ -106,12 +117,13 @@ def _chunks(text: Text, layout: Layout, *, as_text: bool) -> Iterator[pd.DataFra
 def _read_plain(text: Text, layout: Layout, as_sparse: bool) -> tuple[pd.DataFrame, Matrix] | None:
     """The quick way, for numbers as programs write them; ``None`` if some are not."""
     labels, blocks = [], []
+    dtype = np.float32 if layout.locus and text.path.stat().st_size > _LARGE_FILE else np.float64
     for chunk in _chunks(text, layout, as_text=False):
         labels.append(chunk.drop(columns=layout.value_columns).fillna(""))
         numbers = chunk[layout.value_columns]
-        if any(dtype.kind not in "fiu" for dtype in numbers.dtypes):
+        if any(found.kind not in "fiu" for found in numbers.dtypes):
             return None
-        block = numbers.to_numpy(dtype=np.float64)
+        block = numbers.to_numpy(dtype=dtype)
         blocks.append(sparse.csr_array(block) if as_sparse else block)
     return pd.concat(labels), sparse.vstack(blocks) if as_sparse else np.concatenate(blocks)
 
@@ -133,8 +145,10 @@ def _may_have_thousands_points(text: Text, values: Matrix) -> bool:
     values = values.data if sparse.issparse(values) else values
     if text.separator == "," or np.fmax.reduce(values, axis=None, initial=0) >= 1000:
         return False
+    if values.min(where=values > 0, initial=np.inf) < 1:
+        return False
     values = values[values > 0]
-    return bool(len(values) and values.min() >= 1 and 0.05 < (values % 1 == 0).mean() < 1)
+    return bool(len(values) and 0.05 < (values % 1 == 0).mean() < 1)
 
 
 def _refuse_ragged(names: pd.Series, labels: pd.DataFrame, width: int) -> None:

@@ -73,7 +73,7 @@ class Text:
     @classmethod
     def of(cls, path: Path, sheet: str | None = None) -> Text:
         if path.suffix.lower() in (".xls", ".ods", ".rds", ".rdata", ".rda", ".pkl", ".h5", ".loom", ".zip", ".tar"):
-            raise InputError(f"{path.suffix} files cannot be read. Export the table as CSV, TSV, .xlsx or .h5ad.")
+            raise InputError(f"{path.suffix} files cannot be read here. Export the table as CSV, TSV, .xlsx or .h5ad.")
         if path.suffix.lower() not in (".xlsx", ".xlsm"):
             return cls(path)
         sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
@@ -93,11 +93,11 @@ class Text:
         separator = "\t" if is_doubtful else ","
         return cls(path, cells.to_csv(header=False, index=False, sep=separator), separator)
 
-    def open(self) -> IO[str]:
+    def open(self, errors: str = "strict") -> IO[str]:
         if self.worksheet is not None:
             return io.StringIO(self.worksheet, newline=None)
         opener = gzip.open if self.path.suffix.lower() == ".gz" else open
-        return opener(self.path, "rt", encoding="utf-8-sig")
+        return opener(self.path, "rt", encoding="utf-8-sig", errors=errors)
 
     @cached_property
     def separator(self) -> str:

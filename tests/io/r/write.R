@@ -1,0 +1,23 @@
+# Writes the files of this folder: Rscript write.R
+m <- matrix(c(1200, 7, 15, 3.5, 2500.25, 0.125, 0, 3, 9), 3, dimnames = list(c("CD3E", "LYZ", "ACTB"), c("a", "b", "c")))
+saveRDS(m, "matrix.rds")
+saveRDS(t(m), "transposed.rds", compress = "xz")
+saveRDS(as.data.frame(m), "frame.rds", version = 2)
+tibble <- data.frame(entrez_id = c(916, NA, 60), symbol = factor(rownames(m)), m, note = c(NA, "é", ""), row.names = NULL)
+saveRDS(structure(tibble, class = c("tbl_df", "tbl", "data.frame")), "tibble.rds")
+saveRDS(Matrix::Matrix(m, sparse = TRUE), "sparse.rds")
+note <- "counts"
+code <- quote(writeLines("", "evaluated"))
+save(m, note, code, file = "workspace.RData", compress = "bzip2")
+delayedAssign("promise", eval(code))
+save(m, promise, file = "promise.rda", eval.promises = FALSE)
+txi <- list(abundance = 2 * m, counts = m)
+save(txi, file = "several.rda")
+
+saveRDS(matrix(c(1L, NA, 3L, 4L), 2, dimnames = list(gene = c("LYZ", "ACTB"), sample = c("a", "b"))), "integers.rds")
+saveRDS(data.frame(chr = "chr1", pos = c(1e5, 2e5), a = c(0.1, 0.2)), "sites.rds")
+saveRDS(unname(m), "unnamed.rds")
+saveRDS(setNames(as.data.frame(m), c("a", "a", "c")), "repeated.rds")
+saveRDS(`colnames<-`(cbind(m, m), rep(c("T", "B"), 3)), "cells.rds")
+setClass("SummarizedExperiment", representation(assays = "list"))
+saveRDS(new("SummarizedExperiment", assays = list(counts = m)), "experiment.rds")
