@@ -14,7 +14,7 @@ from .._adata.genes import match_genes, naming_advice
 from .._adata.markers import marker_lists
 from .._adata.store import Result, check_target, read_result, resolve_key, write_result
 from .._utils.matrix import closure
-from .._utils.messages import Function, InputError, Parameter, listing, require_choice, warn
+from .._utils.messages import Function, InputError, Parameter, Phrase, listing, require_choice, warn
 from .._utils.storable import storable_names
 from .._utils.types import Floats
 from ._known import component_names, profiles_on_genes
@@ -185,8 +185,8 @@ def _in_cells(result: Result, reference: Reference | None) -> Result:
     if reference is None or reference.cell_size is None or not result.assay.has_cell_size:
         raise InputError(
             Parameter("use_cell_size"),
-            " needs expression data and a Reference with cell sizes. If a table's totals are RNA per "
-            "cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`.",
+            " needs expression data and a Reference with cell sizes.",
+ Phrase(" If a table's totals are RNA per cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`."),
         )
     if unmatched := [name for name in result.cell_types if name not in reference.cell_types]:
         raise InputError(

@@ -36,8 +36,8 @@ class Rule:
             )
         require_count(self.burn_in, "burn_in", least=0)
         require_count(self.max_rounds, "max_rounds", least=self.burn_in + 1)
-        require_choice(self.choose, ("ceg", "error"), "`choose`")
-        require_choice(self.equilibrate, (True, False, "published"), "`equilibrate`")
+        require_choice(self.choose, ("ceg", "error"), "way to choose a round")
+        require_choice(self.equilibrate, (True, False, "published"), "rule of equilibration")
         is_changed = any(getattr(self, setting.name) != setting.default for setting in fields(self)[1:])
         if is_changed and self.equilibrate != "published":
             raise InputError(

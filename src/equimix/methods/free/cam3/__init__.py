@@ -105,7 +105,7 @@ class Cam3(FreeMethod):
         raise InputError(
             f"CAM3.0 finds fewer than {n_types} corners among the {len(genes):,} genes that it keeps. Lower ",
             Parameter("n_types"),
-            ", lower `min_size` or `radius` in `methods.Cam3`, or use the default method.",
+            ", lower `min_size` or `radius` among its settings, or use the default method.",
         )
 
     def _estimates(self, x: Floats, counts: Sequence[int]) -> list[tuple[Floats, dict[str, float]]]:
