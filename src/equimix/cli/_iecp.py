@@ -13,7 +13,7 @@ from .. import datasets, io, pl, tl
 from . import _options as options
 from ._command import Command
 from ._fitting import fit
-from ._options import COUNT, INPUT
+from ._options import COUNT
 
 
 def _count_or_auto(context: click.Context, option: click.Parameter, value: str | None) -> int | str | None:
@@ -90,7 +90,7 @@ def choose_n_types(
 @click.command(cls=Command)
 @options.result
 @options.markers
-@click.option("-r", "--reference", type=INPUT, help="A saved reference or a signature.")
+@click.option("-r", "--reference", type=options.REFERENCE, help="A ready or saved reference, or a signature.")
 @options.named_values("--rename", "COMPONENT=NAME", "Your own decision.")
 @options.outputs("The named result: .h5ad, or .csv or .tsv with the proportions.", required=False)
 def name(

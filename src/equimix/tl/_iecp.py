@@ -45,7 +45,7 @@ def iecp(
     modality: Modality | None = None,
     normalize: Normalization | None = "total",
     interval: float | None = None,
-    known_profiles: pd.DataFrame | Reference | None = None,
+    known_profiles: pd.DataFrame | Reference | str | None = None,
     known_proportions: str | pd.DataFrame | None = None,
     select_genes: int | Callable[[Floats], Any] | None = None,
     threshold: float = 0.98,

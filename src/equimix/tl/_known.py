@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .. import datasets, pp
+from .. import datasets, io, pp
 from .._adata.genes import locate_genes, match_genes, naming_advice
 from .._adata.markers import Markers, marker_lists
 from .._adata.truth import read_truth
@@ -19,6 +19,7 @@ from .._utils.modality import assay_of
 from .._utils.parallel import serial_blas
 from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality
+from ..datasets._genes import translate
 from ..methods.free.base import FreeMethod, FreeProblem
 from ..methods.free.minvol.presence import are_present
 from ..methods.free.minvol.rank import assess_counts
@@ -60,7 +61,7 @@ class Known:
     def of_profiles(
         cls,
         adata: AnnData,
-        source: pd.DataFrame | Reference | None,
+        source: pd.DataFrame | Reference | str | None,
         n_types: int | str,
         method: FreeMethod,
         mask: Bools,
@@ -90,7 +91,7 @@ class Known:
             )
         lists = _built_in(source, adata.var) if isinstance(source, str) else marker_lists(source)
         table = pd.DataFrame([(name, gene) for name in lists for gene in lists[name]], columns=["cell_type", "gene"])
-        columns = locate_genes(adata.var, table["gene"].tolist())
+        columns = locate_genes(adata.var, table["gene"].tolist(), translate)
         table["column"] = np.where((columns >= 0) & mask[columns], mask.cumsum()[columns] - 1, -1)
         if (table["column"] < 0).all():
             advice = naming_advice(adata.var, table.set_index("gene")).replace("the reference", "the markers")
@@ -156,10 +157,11 @@ def component_names(number: int, taken: Collection[str] = ()) -> list[str]:
     return list(islice((name for place in count(1) if (name := f"component_{place}") not in taken), number))
 
 
-def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference) -> tuple[Reference, Floats]:
+def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference | str) -> tuple[Reference, Floats]:
     """The reference, and its profiles as ``adata``'s genes x types: NaN where it lacks a gene or the name repeats."""
     from ..reference import Reference
 
+    source = io.read_reference(source) if isinstance(source, str) else source
     if not isinstance(source, pd.DataFrame | Reference):
         raise InputError(
             "Profiles must be a cell types x genes DataFrame or a Reference (see ",
@@ -168,9 +170,11 @@ def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference) -> tuple
         )
     var, types = (source.T.iloc[:, :0], source.index) if isinstance(source, pd.DataFrame) else (source.var, ())
     if len(types):  # names come before values: a transposed table would otherwise be reported as too many types
-        match_genes(adata.var, var, samples=adata.obs_names, cell_types=types)
+        match_genes(adata.var, var, samples=adata.obs_names, cell_types=types, translate=translate)
     reference = pp.reference(source) if isinstance(source, pd.DataFrame) else source
-    match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
+    match = match_genes(
+        adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types, translate=translate
+    )
     summed = reference if match.reference_codes is None else reference._sum_genes(match.reference_codes)
     profiles = match.to_bulk_columns(summed.profiles.to_numpy().T[match.reference_genes])
     if match.bulk_codes is not None:
@@ -179,7 +183,7 @@ def profiles_on_genes(adata: AnnData, source: pd.DataFrame | Reference) -> tuple
 
 
 def _read_profiles(
-    adata: AnnData, source: pd.DataFrame | Reference, mask: Bools, modality: Modality
+    adata: AnnData, source: pd.DataFrame | Reference | str, mask: Bools, modality: Modality
 ) -> tuple[Reference, Floats]:
     """The known types, and their profiles over the masked genes."""
     reference, profiles = profiles_on_genes(adata, source)

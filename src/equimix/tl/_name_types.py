@@ -17,6 +17,7 @@ from .._utils.matrix import closure
 from .._utils.messages import Function, InputError, Parameter, Phrase, listing, require_choice, warn
 from .._utils.storable import storable_names
 from .._utils.types import Floats
+from ..datasets._genes import translate
 from ._known import component_names, profiles_on_genes
 from ._markers import stored_profiles
 
@@ -32,7 +33,7 @@ _LEAST_LEAD = 0.1
 
 def name_types(
     adata: AnnData,
-    source: Mapping[str, str | Iterable[str]] | Reference | pd.DataFrame,
+    source: Mapping[str, str | Iterable[str]] | Reference | pd.DataFrame | str,
     *,
     key: str | None = None,
     min_score: float = 0.3,
@@ -49,8 +50,8 @@ def name_types(
     adata
         Samples that hold a result of :func:`~equimix.tl.iecp`.
     source
-        Marker genes by type, as ``{"T cell": ["CD3D", "CD3E"]}``; a :class:`~equimix.Reference` or a types x genes
-        table; or your own decision, as ``{"component_1": "T cell"}``.
+        Marker genes by type, as ``{"T cell": ["CD3D", "CD3E"]}``; a :class:`~equimix.Reference`, a ready one's
+        name or a types x genes table; or your own decision, as ``{"component_1": "T cell"}``.
     key
         Which result; it may be left out if there is only one.
     min_score
@@ -118,7 +119,7 @@ def _marker_scores(adata: AnnData, result: Result, source: Mapping[str, str | It
     lists = marker_lists(source)
     pairs = pd.Series(lists, dtype=object).explode().dropna()
     codes, genes = pd.factorize(pairs.to_numpy())
-    match = match_genes(adata.var, pd.DataFrame(index=genes))
+    match = match_genes(adata.var, pd.DataFrame(index=genes), translate=translate)
     summed = codes if match.reference_codes is None else match.reference_codes[codes]
 
     levels: Floats
@@ -186,7 +187,7 @@ def _in_cells(result: Result, reference: Reference | None) -> Result:
         raise InputError(
             Parameter("use_cell_size"),
             " needs expression data and a Reference with cell sizes.",
- Phrase(" If a table's totals are RNA per cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`."),
+            Phrase(" If a table's totals are RNA per cell, pass `pp.reference(table, cell_size=table.sum(axis=1))`."),
         )
     if unmatched := [name for name in result.cell_types if name not in reference.cell_types]:
         raise InputError(

@@ -13,7 +13,7 @@ from .._adata.design import read_covariates
 from .._adata.sex import sex_linked
 from .._adata.spread import check_own_spread
 from .._utils.matrix import Samples, require_memory
-from .._utils.messages import InputError, Parameter, listing, require_choice
+from .._utils.messages import InputError, Parameter, Phrase, listing, require_choice
 from .._utils.modality import assay_of
 from .._utils.types import Bools, Floats, Modality, Scale
 from ..methods.free.base import FreeProblem
@@ -57,7 +57,9 @@ class Normalized:
         if scale is None and assay.has_library_size:
             check_own_spread(samples, adata)
         require_memory(
-            24 * adata.n_obs * mask.sum(), "Fitting these samples", "Give fewer genes (in Python: `mask_var=`)."
+            24 * adata.n_obs * mask.sum(),
+            "Fitting these samples",
+            ("Give fewer genes", Phrase(" (in Python: `mask_var=`)"), "."),
         )
         x, depth = samples.read(genes=None if mask.all() else np.flatnonzero(mask)), np.ones(adata.n_obs)
         if (empty := ~(np.fmax.reduce(x, axis=1) > 0)).any():

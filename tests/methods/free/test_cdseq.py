@@ -43,7 +43,7 @@ def test_cdseq_samples_the_enumerated_posterior(monkeypatch):
         weights.append(np.exp(log_weight - gammaln(parts.sum(axis=(1, 2)) + 2).sum() - gammaln(parts + 1).sum()))
         gaps.append(abs(parts[0, 0].sum() / 5 - parts[0, 1].sum() / 3))
     monkeypatch.setattr(cdseq, "_split", lambda *args: states.append(split(*args)) or states[-1])
-    monkeypatch.setattr(cdseq, "_SAMPLED_SHARE", 1)
+    monkeypatch.setattr(cdseq, "_SAMPLED_FRACTION", 1)
     em.methods.CDSeq(alpha=0.7, beta=1, n_iter=6000).fit(FreeProblem(reads.astype(float), 2))
     sampled = np.mean([abs(by_sample[0, 0] / 5 - by_sample[1, 0] / 3) for _, by_sample in states])
     assert sampled == pytest.approx(np.average(gaps, weights=weights), abs=0.02)

@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...._utils.matrix import closure, row_blocks
-from ...._utils.messages import InputError, progress, require_count
+from ...._utils.messages import InputError, Phrase, progress, require_count
 from ...._utils.parallel import thread_map
 from ...._utils.types import Floats, Ints
 from ..base import FreeFit, FreeMethod, FreeProblem
@@ -22,7 +22,7 @@ from ..selection import most_variable
 # The chain starts at this many reads a gene and sample, where the priors are felt, and deepens in steps.
 _FIRST_DEPTH = 5
 _N_DEPTHS = 20
-_SAMPLED_SHARE = 0.1
+_SAMPLED_FRACTION = 0.1
 _LEAST = 1e-100
 _EM_STEPS = 30
 _COUNTS_PER_TASK = 2**15
@@ -84,10 +84,12 @@ class CDSeq(FreeMethod):
         if self.n_reads is None and np.abs(reads - problem.x).sum() > 0.3 * problem.x.sum():
             raise InputError(
                 f"CDSeq models read counts, but these values are too small for that (a sample's sum to {total:.3g}). "
-                "Give counts, or state a depth with `method=equimix.methods.CDSeq(n_reads=100000)`."
+                "Give counts",
+                Phrase(", or state a depth with `method=equimix.methods.CDSeq(n_reads=100000)`"),
+                ".",
             )
         reads = np.ascontiguousarray(reads.T, dtype=np.int64)
-        n_sampled = int(np.ceil(_SAMPLED_SHARE * self.n_iter))
+        n_sampled = int(np.ceil(_SAMPLED_FRACTION * self.n_iter))
         proportions, profiles = self._warm_up(reads, problem.n_types, self.n_iter - n_sampled, rng)
         mean_proportions, mean_profiles = np.zeros_like(proportions), np.zeros_like(profiles)
         for _ in progress(range(n_sampled), "CDSeq"):
