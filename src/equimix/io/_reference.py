@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .. import pp
+from .. import datasets, pp
 from .._adata.genes import are_probes
-from .._utils.messages import InputError, Parameter, listing, warn
+from .._utils.messages import InputError, Parameter, listing, require_choice, warn
 from .._utils.types import Scale
+from ..datasets._convert import is_ready
 from ..pp._reference import Reference
 from ..reference import is_saved_reference, read_fields
 from ._anndata import is_anndata, open_cells, read_anndata
@@ -56,6 +57,7 @@ def read_reference(
     ----------
     path
         The file, or Cell Ranger's folder or .h5. A table may be a matrix or data frame in R's .rds or .rda.
+        Where there is no such file, the name of a ready reference.
     cell_type, donor, condition, cell_size, study, layer, scale
         Passed to :func:`equimix.pp.reference`.
     labels
@@ -80,7 +82,7 @@ def read_reference(
     given = {"cell_type": cell_type, "donor": donor, "condition": condition, "cell_size": cell_size, "layer": layer}
     given |= {"study": study, "scale": scale}
     options = {name: value for name, value in given.items() if value is not None}
-    with open_source(existing(path), genes_in=genes_in, decimal=decimal, sheet=sheet, labels=labels) as source:
+    with open_source(path, genes_in=genes_in, decimal=decimal, sheet=sheet, labels=labels) as source:
         if not isinstance(source, Reference):
             return pp.reference(source, **options)  # type: ignore[arg-type]
     if options:
@@ -91,7 +93,7 @@ def read_reference(
 
 @contextmanager
 def open_source(
-    path: Path,
+    path: PathLike,
     *,
     genes_in: Axis | None = None,
     decimal: Decimal | None = None,
@@ -99,6 +101,13 @@ def open_source(
     labels: PathLike | None = None,
 ) -> Iterator[Reference | ad.AnnData | pd.DataFrame]:
     """What the file holds: a finished reference, single cells, or a types x genes table."""
+    # A folder of samples is often named after its tissue, so only one that holds a reference wins over the name.
+    if is_ready(path) and labels is None and not (Path(path).is_file() or is_anndata(Path(path))):
+        yield datasets.reference(str(path))
+        return
+    if isinstance(path, str) and path.isidentifier() and not Path(path).exists():
+        require_choice(path, datasets.references()["name"], "file or ready reference")
+    path = existing(path)
     if is_10x(path) and labels is None:
         raise InputError(
             f"{path} holds no cell types. Give a table of barcodes and types with ", Parameter("labels", ...), "."

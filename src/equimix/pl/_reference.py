@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Rectangle
 
-from .. import tl
+from .. import io, tl
 from ..reference import Reference
 from . import _style as style
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def reference(reference: Reference, separability: pd.DataFrame | None = None) -> Figure:
+def reference(reference: Reference | str, separability: pd.DataFrame | None = None) -> Figure:
     """Draw which of a reference's types can be told apart, and how many cells each rests on.
 
     Parameters
@@ -35,6 +35,7 @@ def reference(reference: Reference, separability: pd.DataFrame | None = None) ->
     >>> import equimix as em
     >>> figure = em.pl.reference(em.pp.reference(em.datasets.cohort(), donor="donor"))
     """
+    reference = io.read_reference(reference) if isinstance(reference, str) else reference
     pairs = tl.separability(reference) if separability is None else separability
     names = reference.cell_types
     similarity, spillover, merge = (

@@ -35,7 +35,8 @@ class Reference(Arrays):
 
     @staticmethod
     def concat(
-        references: Mapping[str, Reference | AnnData | pd.DataFrame] | Sequence[Reference | AnnData | pd.DataFrame],
+        references: Mapping[str, Reference | AnnData | pd.DataFrame | str]
+        | Sequence[Reference | AnnData | pd.DataFrame | str],
         *,
         labels: Mapping[str, Any] | None = None,
     ) -> Reference:
@@ -49,7 +50,7 @@ class Reference(Arrays):
         ----------
         references
             By the name of their study, or as a list. Cells and tables go through :func:`equimix.pp.reference` as
-            they are.
+            they are, and text names a ready reference.
         labels
             Types to rename or pool first, as for :meth:`merge_types`. It may also hold such a mapping under a study's
             name. Labels that differ only in case or spacing are joined anyway.
@@ -70,7 +71,9 @@ class Reference(Arrays):
             raise InputError("Give the references to join as a mapping of study to reference, or as a list.")
         if not isinstance(references, Mapping):
             references = {f"study {number}": one for number, one in enumerate(references, 1)}
-        studies = {str(name): one if isinstance(one, Arrays) else reference(one) for name, one in references.items()}
+        studies = {
+            str(name): one if isinstance(one, Arrays | str) else reference(one) for name, one in references.items()
+        }
         return Reference(**concat(studies, labels or {})._fields())
 
 

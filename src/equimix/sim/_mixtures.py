@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from .. import pp
+from .. import io, pp
 from .._adata.cells import find_counts, group_cells, read_origin, read_types, require_cells, type_colors
 from .._utils.matrix import closure, indicator, require_memory, row_blocks
 from .._utils.messages import InputError, Parameter, Phrase, listing, require_choice
@@ -28,7 +28,7 @@ _MOST_READS = 10**12
 
 
 def mixtures(
-    source: AnnData | pd.DataFrame | Reference,
+    source: AnnData | pd.DataFrame | Reference | str,
     n_samples: int | None = None,
     *,
     cell_type: str = "cell_type",
@@ -101,6 +101,7 @@ def mixtures(
     ([50000.0, 50000.0, 50000.0], (3, 5))
     """
     require_choice(modality, get_args(Modality), "modality")
+    source = io.read_reference(source) if isinstance(source, str) else source
     is_table, generator = isinstance(source, pd.DataFrame | Reference), np.random.default_rng(rng)
     concentration = (3.0 if is_table else 1.0) if concentration is None else concentration
     if not (isinstance(concentration, Real) and 0 < concentration < np.inf):

@@ -29,6 +29,7 @@ from .._utils.messages import (
 )
 from .._utils.storable import storable_name
 from .._utils.types import Scale, Seed, Unit
+from ..datasets._genes import translate
 from ..methods.based.base import BasedMethod
 from ..methods.based.music2 import Music2
 from ..reference import Reference, renaming
@@ -154,7 +155,13 @@ def benchmark(
     if bulk is None:
         test = _Test.of_donors(cohort, unit, labels)
     else:
-        match_genes(bulk.var, cohort.reference.var, samples=bulk.obs_names, cell_types=cohort.reference.cell_types)
+        match_genes(
+            bulk.var,
+            cohort.reference.var,
+            samples=bulk.obs_names,
+            cell_types=cohort.reference.cell_types,
+            translate=translate,
+        )
         test = _Test.of_bulk(bulk, merge_truth(known, labels), donor or "donor", column)
     is_seen = test.origin["donor"].isin(cohort.samples["donor"].astype(str)) & (len(cohort.reference.donors) > 1)
     if bulk is not None and is_seen.any() and isinstance(cells, Reference) and not cohort.has_conditions:

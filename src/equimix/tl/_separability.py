@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from .. import io
 from .._adata.check import find_modality
 from .._utils.matrix import Samples, closure, indicator
 from .._utils.messages import Function, InputError, listing, warn
@@ -24,7 +25,7 @@ _FOLDS = 4
 
 
 def separability(
-    reference: Reference,
+    reference: Reference | str,
     *,
     method: str | BasedMethod = "gls",
     modality: Modality | None = None,
@@ -63,6 +64,7 @@ def separability(
     >>> pairs.columns.tolist()
     ['cell_type', 'other', 'similarity', 'spillover', 'merge']
     """
+    reference = io.read_reference(reference) if isinstance(reference, str) else reference
     if not isinstance(reference, Reference):
         raise InputError(
             f"Expected a Reference, not {type(reference).__name__}. Build one with ", Function("pp.reference"), "."
