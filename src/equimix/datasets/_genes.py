@@ -75,7 +75,9 @@ def _current(one: Naming, other: Naming) -> tuple[list[Naming], list[Naming]]:
     """Both with current symbols. Names that were equal stay equal."""
     aliases = gene_table("human_aliases")
     ours, theirs = (_unambiguous(naming.key_set, aliases) for naming in (one, other))
-    theirs |= {key: ours.get(key, key) for key in one.key_set & other.key_set}
+    for key in one.key_set & other.key_set:
+        if ours.get(key) != theirs.get(key):
+            ours[key] = theirs[key] = key
 
     def renamed(naming: Naming, new: dict[str, str]) -> list[Naming]:
         names = [new.get(key, name) for key, name in zip(naming.keys, naming.names, strict=True)]

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._adata.cells import one_spelling
 from .._adata.check import find_modality
 from .._adata.genes import match_genes, uninformed_types
-from .._utils.messages import InputError, listing, logger, require_choice
+from .._utils.messages import InputError, Phrase, listing, logger, require_choice, warn
 from .._utils.modality import assay_of
+from .._utils.storable import plain_name
 from .._utils.types import Modality
 from ..datasets._convert import Recipe
 from ..datasets._genes import translate
@@ -28,7 +33,12 @@ def concat(sources: Mapping[str, Reference | str], labels: Mapping[str, Any]) ->
     modality = find_modality(next(iter(studies.values())).var, None)
     for name, one in _on_common_genes(studies, modality).items():
         donors = one.groups["donor"].cat.rename_categories([f"{name}: {donor}" for donor in one.donors])
-        studies[name] = replace(one, groups=one.groups.assign(donor=donors))
+        groups, whole = one.groups.assign(donor=donors), studies[name]
+        if assay_of(modality).has_library_size:
+            groups["coverage"] = (whole.coverage * one.type_sums.sum(axis=1) / whole.type_sums.sum(axis=1))[
+                one.type_codes
+            ]
+        studies[name] = replace(one, groups=groups)
     return join(studies, are_betas=assay_of(modality).is_bounded)
 
 
@@ -40,9 +50,26 @@ def _relabelled(studies: dict[str, Reference], labels: Mapping[str, Any]) -> dic
     every = list(dict.fromkeys(kind for one in studies.values() for kind in one.cell_types))
     new = renaming({old: new for old, new in labels.items() if old not in own}, every)
     spelling = one_spelling(list(dict.fromkeys(new.values())))
-    return {
+    studies = {
         name: one.merge_types({kind: spelling[new[kind]] for kind in one.cell_types}) for name, one in studies.items()
     }
+    _warn_of_alike_labels([one.cell_types for one in studies.values()])
+    return studies
+
+
+def _warn_of_alike_labels(studies: list[list[str]]) -> None:
+    """Such as "alpha" and "Alpha cells", unless some study tells the two apart."""
+    by_stem = defaultdict(list)
+    for label in dict.fromkeys(label for labels in studies for label in labels):
+        by_stem[re.sub(r"-?cells?$|(?<=[a-z]{2})s$", "", plain_name(label))].append(label)
+    pairs = (pair for labels in by_stem.values() for pair in combinations(labels, 2))
+    if alike := [" and ".join(pair) for pair in pairs if not any({*pair} <= {*labels} for labels in studies)]:
+        warn(
+            f"Labels of different studies look like one type, and were kept apart: {listing(alike)}. If they are "
+            "one, give them one name with ",
+            Phrase("`labels=`", "--merge"),
+            ".",
+        )
 
 
 def _on_common_genes(studies: dict[str, Reference], modality: Modality) -> dict[str, Reference]:
@@ -63,7 +90,15 @@ def _on_common_genes(studies: dict[str, Reference], modality: Modality) -> dict[
                     f"it, too few to tell {listing(parts[earlier].cell_types[row] for row in short)} apart."
                 )
             parts[earlier] = parts[earlier]._sum_genes(own, average=assay_of(modality).is_bounded)
-        if not (other_names := parts[number].var.index).equals(parts[0].var.index):
-            parts[0] = replace(parts[0], var=parts[0].var.assign(**{f"name in {names[number]}": list(other_names)}))
+        parts[0] = replace(parts[0], var=_with_names_of(parts[0].var, parts[number].var, names[number]))
     logger.info("The studies share %d genes.", len(parts[0].var))
     return {name: replace(one, var=parts[0].var) for name, one in zip(names, parts, strict=True)}
+
+
+def _with_names_of(var: pd.DataFrame, other: pd.DataFrame, study: str) -> pd.DataFrame:
+    """With every further way in which a study names the genes, so that a bulk matches whichever study came first."""
+    texts = {"name": other.index.to_series(), **dict(other.select_dtypes(exclude=["floating", "bool"]).items())}
+    known = [var.index.astype(str).tolist(), *(column.astype(str).tolist() for _, column in var.items())]
+    return var.assign(
+        **{f"{name} in {study}": own.array for name, own in texts.items() if own.astype(str).tolist() not in known}
+    )

@@ -12,8 +12,8 @@ from .._utils.matrix import closure, evenly_spaced, indicator
 from .._utils.messages import warn
 from .._utils.types import Bools, Floats, Ints
 from ..reference import Reference
-from ..reference.depth import cell_sizes, common_levels, libraries_of, linked
-from ..reference.platforms import GUESSED_SIZE, warn_of_guessed_sizes
+from ..reference.depth import GUESSED_SIZE, cell_sizes, common_levels, libraries_of, linked
+from ..reference.platforms import warn_of_guessed_sizes
 
 # A barcode is empty below this fraction of its type's upper quartile, and a row is a whole library
 # above this many medians.

@@ -37,7 +37,7 @@ class Reference:
     sums: Floats
     #: A row for each group: categorical ``cell_type``, ``donor`` and ``condition``, ``n_cells``, ``n_detected`` (genes
     #: detected, summed over cells) and, if the user gave sizes, ``cell_size``. Where sizes had to be guessed,
-    #: ``size_variance``.
+    #: ``size_variance``; in joined studies of expression, ``coverage``.
     groups: pd.DataFrame
     #: The genes and their annotations.
     var: pd.DataFrame
@@ -109,6 +109,16 @@ class Reference:
         """For each type, the variance of its log ``cell_size`` that comes from guessing it across studies."""
         weighted = self.groups.get("size_variance", 0) * self.groups["n_cells"]
         return np.bincount(self.type_codes, weighted) / self.n_cells
+
+    @property
+    def coverage(self) -> Floats:
+        """For each type, how much signal one unit of its RNA gives in the reference's genes, up to a common factor.
+
+        It is the same for whole profiles. Proportions of the signal, divided by it, are proportions of RNA.
+        """
+        if "coverage" in self.groups:
+            return np.bincount(self.type_codes, self.groups["coverage"] * self.groups["n_cells"]) / self.n_cells
+        return self.type_sums.sum(axis=1) if self.is_signature else np.ones(len(self.cell_types))
 
     @property
     def replicate_variance(self) -> Floats:
@@ -203,7 +213,7 @@ class Reference:
         new_names = renaming(mapping, self.cell_types)
         codes, names = pd.factorize(np.array([new_names[name] for name in self.cell_types], dtype=object))
         groups = self.groups.assign(cell_type=pd.Categorical.from_codes(codes[self.type_codes], pd.Index(names)))
-        averaged = groups.columns.intersection(["cell_size", "size_variance"])
+        averaged = groups.columns.intersection(["cell_size", "size_variance", "coverage"])
         groups[averaged] = groups[averaged].mul(groups["n_cells"], axis=0)
         pools = groups.groupby(LABELS, observed=True)
         pool_of_group, groups = pools.ngroup().to_numpy(), pools.sum().reset_index()

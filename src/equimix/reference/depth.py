@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _CELLS_FOR_SIZE = 10
 # The variance of a type's log size between donors, before any is seen.
 _SIZE_VARIANCE = 0.1**2
+#: The variance of a log size that had to be guessed.
+GUESSED_SIZE = 0.5**2
 
 
 def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
@@ -56,11 +58,18 @@ def linked(units: Ints, types: Ints) -> Ints:
     return connected_components(graph, directed=False)[1][units]
 
 
-def common_levels(profiles: Floats) -> Floats:
-    """Each row's log level in the genes that are most nearly equal in all rows."""
+def common_levels(profiles: Floats, coverage: Floats | float = 1) -> Floats:
+    """A guess at each row's log depth, where no shared type shows it. ``coverage`` is that of ``Reference``.
+
+    A priori all types hold the same RNA. The evidence is the level of the genes that are most nearly equal in all
+    rows, which cells are taken to hold equally many copies of; its variance is that of those genes about the level.
+    """
     shapes = closure(profiles)
     expressed = np.flatnonzero(shapes.mean(axis=0) >= np.median(shapes.mean(axis=0)))
     logs = np.log(profiles[:, expressed] + 0.01 * profiles.mean(axis=1, keepdims=True))
-    levels = np.median(logs - logs.mean(axis=0), axis=1)
-    spread = (logs - levels[:, None]).std(axis=0)
-    return np.median((logs - logs.mean(axis=0))[:, spread <= np.quantile(spread, 0.3)], axis=1)
+    logs -= logs.mean(axis=0)
+    spread = (logs - np.median(logs, axis=1, keepdims=True)).std(axis=0)
+    stable = logs[:, spread <= np.quantile(spread, 0.3)]
+    prior = np.log(profiles.sum(axis=1) / coverage)
+    evidence = np.median(stable, axis=1) - prior
+    return prior + (evidence - np.median(evidence)) * GUESSED_SIZE / (GUESSED_SIZE + stable.var(axis=1))

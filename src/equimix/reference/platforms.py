@@ -18,11 +18,9 @@ from .._utils.types import Bools, Floats, Ints
 from ..solvers import least_squares
 from ._file import LABELS
 from ._reference import UNKNOWN, Reference
-from .depth import common_levels, linked
+from .depth import GUESSED_SIZE, common_levels, linked
 
 _PLATFORM = "platform: "
-#: The variance of a log size that was guessed from the consistently expressed genes.
-GUESSED_SIZE = 0.5**2
 # The pseudocount that shrinks the factors of lowly expressed genes to 1, as a fraction of the mean gene's level.
 _PSEUDOCOUNT = 0.02
 # A type's profile in a study has the weight n / (n + this), where n is its number of cells.
@@ -48,7 +46,8 @@ def join(studies: dict[str, Reference], *, are_betas: bool = False) -> Reference
         return whole
     table = replace(whole, groups=whole.groups.assign(donor=pd.Categorical([UNKNOWN] * len(sources)))).merge_types({})
     if is_sized.any() and not keeps_sizes and not are_betas:
-        return replace(table, groups=table.groups.assign(cell_size=table.sums.sum(axis=1)))
+        table = replace(table, stated_signature=False)
+        return replace(table, groups=table.groups.assign(cell_size=table.sums.sum(axis=1) / table.coverage))
     return table
 
 
@@ -56,7 +55,8 @@ def _per_cell(one: Reference) -> Reference:
     """With counts per cell in the ratios of the given sizes."""
     if not one.cell_size_given:
         return one
-    factors = (one.groups["cell_size"] * one.groups["n_cells"]).to_numpy() / one.sums.sum(axis=1)
+    rna = (one.groups["cell_size"] * one.groups["n_cells"]).to_numpy()
+    factors = rna * one.coverage[one.type_codes] / one.sums.sum(axis=1)
     return replace(one._scaled(factors / np.median(factors)), groups=one.groups.drop(columns="cell_size"))
 
 
@@ -95,11 +95,12 @@ def _on_one_scale(
     means, weights = counts / n_in_pair[:, None], n_in_pair / (n_in_pair + _CELLS_AT_HALF_WEIGHT)
 
     # Depths come from totals, in which gene factors average out.
-    design = np.hstack([np.eye(unit.max() + 1)[unit], np.eye(kind.max() + 1)[kind]]) * np.sqrt(weights)[:, None]
-    depths = np.linalg.lstsq(design, np.log(means.sum(axis=1)) * np.sqrt(weights))[0][unit]
+    depths = _unit_effects(np.log(means.sum(axis=1)), unit, kind, weights)
+    coverage = members @ (np.asarray(whole.groups.get("coverage", 1)) * n_cells) / n_in_pair
+    coverage = _coverage_by_type(coverage, sources[first], kind, weights)[kind]
     sets = linked(unit, kind)
     main = np.bincount(sets, n_in_pair * is_sized[first] + 1e-3).argmax()
-    levels = np.bincount(sets, weights * (common_levels(means) - depths)) / np.bincount(sets, weights)
+    levels = np.bincount(sets, weights * (common_levels(means, coverage) - depths)) / np.bincount(sets, weights)
     depths += levels[sets]
     depths -= np.average(depths, weights=n_in_pair * (sets == main) * (is_sized[first] + 1e-6))
     is_guessed = (sets != main) & is_sized.any() & (not whole.cell_size_given)
@@ -121,8 +122,24 @@ def _on_one_scale(
         groups = one.groups.assign(
             size_variance=np.maximum(one.groups.get("size_variance", 0), GUESSED_SIZE * is_guessed[own])
         )
+        groups = groups.assign(coverage=coverage[own]) if "coverage" in groups else groups
         scaled.append(replace(one._scaled(np.exp(-depths[own]), 1 / factors[number]), groups=groups, var=var))
     return scaled
+
+
+def _unit_effects(values: Floats, unit: Ints, kind: Ints, weights: Floats) -> Floats:
+    """The effect of each value's unit, in a weighted least-squares fit of a unit's effect plus a type's."""
+    design = np.hstack([np.eye(unit.max() + 1)[unit], np.eye(kind.max() + 1)[kind]]) * np.sqrt(weights)[:, None]
+    return np.linalg.lstsq(design, values * np.sqrt(weights))[0][unit]
+
+
+def _coverage_by_type(coverage: Floats, source: Ints, kind: Ints, weights: Floats) -> Floats:
+    """Without the studies' effects, since one that had few genes loses little. Unlinked studies get the same mean."""
+    logs, sets = np.log(coverage), linked(source, kind)
+    logs -= _unit_effects(logs, source, kind, weights)
+    logs -= (np.bincount(sets, weights * logs) / np.bincount(sets, weights))[sets]
+    by_type = np.bincount(kind, weights * logs) / np.bincount(kind, weights)
+    return np.exp(by_type - by_type.max())
 
 
 def _gene_factors(means: Floats, source: Ints, kind: Ints, weights: Floats) -> Floats:
