@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import shlex
 import signal
 import sys
@@ -17,12 +16,6 @@ import click
 from .._utils.messages import EquimixWarning, Function, InputError, Message, Parameter, Term, logger
 from .._utils.parallel import limit_threads
 
-_KEYWORD = re.compile(r"`(\w+)(?:=([^`]*))?`")
-_RENAMED = {"rng": "seed", "key_added": "key", "covariates": "covariate", "cell_types": "cell_type", "genes": "gene"}
-_CALL = re.compile(r"`(?:equimix\.)?((?:tl|pp|get|Reference)\.\w+)(?:\([^`]*\))?`")
-_QUALITY = re.compile(r"`obs\['\w+_(?:unexplained|fit|flagged)'\]`")
-_PYTHON_ONLY = re.compile(r" \(in Python: `[^`]*`\)")
-_METHOD = re.compile(r"`(?:method=)?(?:em|equimix)\.methods\.\w+\(([^`]*)\)`")
 #: The subcommand that does what a function does.
 COMMANDS = {
     "tl.deconvolve": "deconvolve",
@@ -72,35 +65,17 @@ class Command(click.Command):
             with self._reporting(), limit_threads(ctx.params.pop("threads")):
                 return super().invoke(ctx)
         except InputError as error:
-            raise click.ClickException(self._with_options(error.spelled(spell))) from error
+            raise click.ClickException(error.spelled(spell)) from error
         except ImportError as error:  # an extra is not installed
             raise click.ClickException(str(error)) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. {error}") from error
 
-    def _with_options(self, message: str) -> str:
-        """Turn the keywords that a message names, such as `layer=`, into options, and its functions into commands."""
-        known = {name for parameter in self.params for name in parameter.opts}
-
-        def option(keyword: re.Match[str]) -> str:
-            name = "--" + _RENAMED.get(keyword[1], keyword[1]).replace("_", "-")
-            return f"{name} {keyword[2] or ''}".strip() if name in known else keyword[0]
-
-        def command(call: re.Match[str]) -> str:
-            return f"`equimix {COMMANDS[call[1]]}`" if call[1] in COMMANDS else call[0]
-
-        def settings(method: re.Match[str]) -> str:
-            return " ".join(f"--method-option {setting}" for setting in method[1].replace("'", "").split(", "))
-
-        message = _METHOD.sub(settings, _PYTHON_ONLY.sub("", message))
-        message = _CALL.sub(command, _QUALITY.sub("the table of --quality", message))
-        return _KEYWORD.sub(option, message)
-
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         def show(message: Warning | str, *_: Any, **__: Any) -> None:
             text = message.spelled(spell) if isinstance(message, Message) else str(message)
-            click.echo(f"Warning: {self._with_options(text)}", err=True)
+            click.echo(f"Warning: {text}", err=True)
 
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("Note: %(message)s"))
