@@ -31,6 +31,7 @@ def lines(row, sites=SITES):
         ("s1.CpG_report.merged_CpG_evidence.cov", lines("{c}\t{at}\t{after}\t{p}\t{m}\t{u}")),
         ("s1.CX_report.txt", lines("{c}\t{at}\t+\t{m}\t{u}\tCG\tCGA\n{c}\t{after}\t+\t1\t1\tCHH\tCAA")),
         ("s1_CpG.bedGraph", 'track type="bedGraph"\n' + lines("{c}\t{before}\t{at}\t{p:.0f}\t{m}\t{u}")),
+        ("s1.tsv", lines('"{c}"\t{at:e}\t{at:e}\t{p}\t{m}\t{u}')),
         ("s1.bed", lines(BED % "." + "\t{p}")),
         ("s1.bedmethyl.gz", lines(MODKIT)),
         (
@@ -78,6 +79,7 @@ def test_from_bismarks_folders_to_proportions(write, tmp_path):
         ([lines(BISMARK) + "chrX\t2"], "cut short"),
         ([lines(BISMARK), "gene,a\nLYZ,1\n"], "cannot be read together"),
         ([lines(BISMARK), lines(BISMARK, [("chr1", at, 1, 1) for at in range(1, 200)])], "genome build"),
+        ([lines(BISMARK).replace("\t", ",")], "with tabs"),
         (["track type=bedGraph\nchr1\t1\t2\t50\n"], "no numbers of reads"),
     ],
 )
@@ -95,6 +97,7 @@ def test_one_samples_file_is_no_reference(write):
     ("header", "row", "name"),
     [
         ("chr,pos", "chr1,{0}", "chr1:{0}"),
+        ("chr,pos", "chr1,{0:e}", "chr1:{0}"),
         ("#CHROM,Position,strand", "1,{0},+", "1:{0}"),
         (",seqnames,start,end,gene", "{2},chr1,{0},{0},LYZ", "chr1:{0}"),
         ("chr,start,end", "chr1,{0},{1}", "chr1:{0}-{1}"),

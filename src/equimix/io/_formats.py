@@ -63,6 +63,11 @@ def read_any(text: Text, *, decimal: Decimal | None, strand: Strand | None = Non
         if counts in names:
             return _one_sample(table, text.path, names.index(counts))
     if not table.has_header:
+        if len(names) > 1 and re.fullmatch(r"chr\w+", table.rows.index[0]):
+            raise InputError(
+                "The rows are places in the genome, but not as a Bismark or bedMethyl file has them, with tabs and "
+                "plain numbers. Give the program's own file, or add a header: 'chr', 'pos' and the samples' names."
+            )
         if len(names) > 1:
             raise InputError(
                 f"The columns have no names: the first row, {table.rows.index[0]!r}, holds numbers. Add a header; if "

@@ -8,7 +8,7 @@ from itertools import takewhile, zip_longest
 
 from .._utils.messages import InputError, listing, warn
 from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_summary, locus_columns
-from ._numbers import MISSING, is_number
+from ._numbers import MISSING, as_position, is_number
 from ._text import Row, Text
 
 
@@ -130,11 +130,10 @@ def _naming_locus(header: list[str], body: list[list[str]], is_text: list[bool])
     """Chromosome and position name the rows unless a column of genes or probes does."""
     locus = locus_columns(header)
     rows = [row + [""] * (len(header) - len(row)) for row in body if len(row) > 1]
-    if not locus or not all(row[locus[1]].isdecimal() for row in rows[:5]):
+    spans = [[as_position(row[place]) for place in locus[1:]] for row in rows[:5] if not is_summary(row[0])]
+    if not locus or not all(map(all, spans)):
         return []
-    is_region = len(locus) == 3 and any(
-        row[locus[2]].isdecimal() and int(row[locus[2]]) - int(row[locus[1]]) > 2 for row in rows[:5]
-    )
+    is_region = any(int(span[-1]) - int(span[0]) > 2 for span in spans)
     for place in (place for place, name in enumerate(header) if is_text[place] or heads_genes(name)):
         names = [row[place] for row in rows]
         # Neighbouring sites repeat the gene that annotates them, or have none.

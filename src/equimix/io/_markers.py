@@ -17,6 +17,7 @@ from ._text import PathLike, Text, existing, reading, tidy
 
 _HEADER_ROWS = 200
 _ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#NV")
+_NOTES = re.compile(r"(note|remark|comment|reference)s?", re.IGNORECASE)
 _WEIGHT = re.compile(r"[,;:|]\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$")
 
 
@@ -109,6 +110,7 @@ def _without_headings(rows: list[list[str]]) -> pd.DataFrame:
     cells = cells.mask(cells.isin(MISSING)).dropna(axis=1, how="all")
     if cells.empty:
         return cells
+    cells = cells.loc[:, [not _NOTES.fullmatch(str(name)) for name in cells.iloc[0]]]
     if roles(rows[0]).keys() & {"type", "gene"} and cells.shape[1] == 2:
         return cells[1:].set_axis(cells.iloc[0].fillna("").tolist(), axis=1)
     if roles(rows[0]).get("type") == 0 and len(cells) > 2:  # headed "cell type, marker 1, marker 2"

@@ -29,7 +29,7 @@ _SPELLINGS = {
 
 def readings(cell: str) -> tuple[float, float]:
     """The cell's value with a decimal point and with a decimal comma; NaN where it has none."""
-    text = _SPACED_THOUSANDS.sub("", unicodedata.normalize("NFKC", cell).strip())
+    text = _SPACED_THOUSANDS.sub("", unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-"))
     return (
         float(text.replace(",", "")) if _SPELLINGS["."].fullmatch(text) else np.nan,
         float(text.replace(".", "").replace(",", ".")) if _SPELLINGS[","].fullmatch(text) else np.nan,
@@ -39,6 +39,14 @@ def readings(cell: str) -> tuple[float, float]:
 def is_number(cell: str) -> bool:
     """Whether the cell has a value under either convention."""
     return cell.replace(".", "", 1).isdecimal() or any(value == value for value in readings(cell))
+
+
+def as_position(cell: str) -> str:
+    """A coordinate in plain digits, as R's 1e+05 and a spreadsheet's 10.469 are not; empty if it is none."""
+    if cell.isascii() and cell.isdecimal():
+        return cell
+    whole = list(filter(float.is_integer, readings(cell)))
+    return str(int(max(whole))) if whole else ""
 
 
 def to_numbers(cells: Sequence[str], decimal: Decimal | None, separator: str, place: Callable[[int], str]) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -90,12 +91,24 @@ def _with_slide(cell: str, row: list[str]) -> str:
     return f"{next(slides, '')}_{cell}"
 
 
+def _folded(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
+
+
+def _first_given(*cells: str) -> str:
+    return next((cell for cell in cells if cell not in MISSING), cells[0])
+
+
 def _of_runs(by_sample: Iterable[list[list[str]]], header: list[str], place: int) -> set[int]:
     """The columns that differ between the rows of a sample. Only runs or lanes may have a row each."""
     varying: dict[int, str] = {}
     is_of_run = [bool(_RUN_HEADING.fullmatch(plain_heading(name))) for name in header]
     for rows in (rows for rows in by_sample if len(rows) > 1):
-        differing = [column for column, cells in enumerate(zip(*rows, strict=True)) if len({*cells} - {""}) > 1]
+        differing = [
+            column
+            for column, cells in enumerate(zip(*rows, strict=True))
+            if len({_folded(cell) for cell in cells if cell not in MISSING}) > 1
+        ]
         if differing and not any(is_of_run[column] for column in differing):
             raise InputError(
                 f"The sample {rows[0][place]!r} has two rows that differ, in "
@@ -114,7 +127,7 @@ def _of_runs(by_sample: Iterable[list[list[str]]], header: list[str], place: int
 def _warn_of_respellings(table: pd.DataFrame, header: list[str]) -> None:
     for name, (_, column) in zip([header[place] for place in table], table.items(), strict=True):
         spellings = pd.Series(column.unique())
-        alike = spellings[spellings.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
+        alike = spellings[spellings.map(_folded).duplicated(keep=False)]
         if len(alike):
             warn(f"In the sample sheet's column {name!r}, {listing(alike)} are spelled alike but stay separate groups.")
 
@@ -165,9 +178,7 @@ class SampleSheet:
         for row, key in listed:
             runs.setdefault(key, []).append(self.rows[row] + [""] * (len(header) - len(self.rows[row])))
         varying = _of_runs(runs.values(), header, place)
-        by_key = {
-            key: list(map(max, *rows)) if len(rows) > 1 else rows[0] for key, rows in runs.items()
-        }  # not the blanks
+        by_key = {key: list(map(_first_given, *rows)) if len(rows) > 1 else rows[0] for key, rows in runs.items()}
         if absent := [name for name, key in zip(samples, keys, strict=True) if key not in by_key]:
             warn(f"The sample sheet lacks {listing(absent)}; they get no annotation from it.")
         table = pd.DataFrame([by_key.get(key, [""] * len(header)) for key in keys], index=samples, dtype=object)

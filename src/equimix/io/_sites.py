@@ -16,7 +16,7 @@ from .._utils.matrix import require_memory
 from .._utils.messages import InputError, listing, warn
 from .._utils.parallel import thread_map
 from .._utils.types import Ints
-from ._names import sample_name
+from ._names import is_summary, sample_name
 from ._text import Text, reading
 
 # A site's key is its chromosome's number above its position.
@@ -27,7 +27,7 @@ _MOST_THREADS = 3
 
 @dataclass(frozen=True)
 class SiteFormat:
-    """A program's layout: the pattern of a row with single spaces, and which columns hold what."""
+    """A program's layout: the pattern of a row, with single spaces and # for a number, and which columns hold what."""
 
     name: str
     row: str
@@ -39,13 +39,14 @@ class SiteFormat:
         return {column: role for column, role in enumerate(self.fields.split()) if role != "-"}
 
 
-_BED = r"\S+ \d+ \d+ \S+ \S+ [-+.] \d+ \d+ \S+ \d+ [\d.]+"
+_NUMBER = r"[\d.]+([eE][-+]?\d+)?"
+_BED = r"\S+ # # \S+ \S+ [-+.] # # \S+ # #"
 _FORMATS = (
-    SiteFormat("Bismark coverage", r"\S+ \d+ \d+ [\d.e-]+ \d+ \d+", "chrom start end - methylated unmethylated"),
-    SiteFormat("Bismark report", r"\S+ \d+ [-+] \d+ \d+ C[GH]\w* \w+", "chrom start - methylated unmethylated kind"),
-    SiteFormat("bedMethyl", _BED + r"( \d+){7}", "chrom start end kind - - - - - reads - methylated"),
+    SiteFormat("Bismark coverage", r"\S+ # # # # #", "chrom start end - methylated unmethylated"),
+    SiteFormat("Bismark report", r"\S+ # [-+] # # C[GH]\w* \w+", "chrom start - methylated unmethylated kind"),
+    SiteFormat("bedMethyl", _BED + r"( #){7}", "chrom start end kind - - - - - reads - methylated"),
     SiteFormat("bedMethyl", _BED + r"( \S+){0,3}", "chrom start end - - - - - - reads percent"),
-    SiteFormat("methylKit", r"\S+[.:]\d+ \S+ \d+ [FR+-] \d+ [\d.]+ [\d.]+", "- chrom start - reads percent"),
+    SiteFormat("methylKit", r"\S+[.:]\d+ \S+ # [FR+-] # # #", "- chrom start - reads percent"),
 )
 # Other modifications and contexts have rows of their own.
 _METHYLATED_CPG = re.compile(r"m(,.*)?|C|CG")
@@ -58,10 +59,14 @@ def site_format(path: Path) -> tuple[SiteFormat, int] | None:
     if path.is_dir():
         return None
     with reading(path), Text(path).open(errors="replace") as handle:
-        lines = [" ".join(line.split()) for line in islice(iter(lambda: handle.readline(1000), ""), 50)]
+        lines = [
+            " ".join(line.replace('"', "").split()) for line in islice(iter(lambda: handle.readline(1000), ""), 50)
+        ]
     n_above = next((number for number, line in enumerate(lines) if not _PREAMBLE.match(line)), len(lines))
     rows = [line for line in lines[n_above:] if line]
-    found = next((one for one in _FORMATS if rows and re.fullmatch(one.row, rows[0])), None)
+    found = next(
+        (one for one in _FORMATS if rows and re.fullmatch(one.row.replace("#", _NUMBER), rows[0], re.ASCII)), None
+    )
     if found is _FORMATS[0] and not _is_percentage_of_counts(rows[0]):
         return None  # any table of five samples has this pattern
     return None if found is None else (found, n_above)
@@ -138,6 +143,7 @@ def _read_file(path: Path) -> tuple[pd.Categorical, Ints, np.ndarray, Ints]:
             ).rename(columns=layout.columns)
         except ValueError as error:
             raise InputError(f"This {layout.name} file is damaged or cut short: {error}. Fetch it again.") from error
+        table = table[~table["chrom"].isin(list(filter(is_summary, table["chrom"].cat.categories)))]
         if "kind" in table:
             table = table[table["kind"].isin(list(filter(_METHYLATED_CPG.fullmatch, table["kind"].cat.categories)))]
         reads = table["reads"] if "reads" in table else table["methylated"] + table["unmethylated"]
@@ -148,7 +154,7 @@ def _read_file(path: Path) -> tuple[pd.Categorical, Ints, np.ndarray, Ints]:
     # BED counts from 0 and ends after the C. Bismark counts from 1 and ends on it, or for merged strands on the G.
     if "end" in table and "merged_CpG_evidence" not in path.name:
         position = position + (table["end"] > position)
-    return table["chrom"].array, position.to_numpy(), beta.to_numpy(), reads.to_numpy()
+    return table["chrom"].array.remove_unused_categories(), position.to_numpy(), beta.to_numpy(), reads.to_numpy()
 
 
 class _GrowingRows:

@@ -15,7 +15,7 @@ from .._utils.messages import InputError, listing, progress, warn
 from .._utils.types import Matrix
 from ._layout import Layout
 from ._names import is_summary
-from ._numbers import MISSING, Decimal, to_numbers
+from ._numbers import MISSING, Decimal, as_position, to_numbers
 from ._text import Text, tidy
 
 _CHUNK_CELLS = 2**23
@@ -46,17 +46,13 @@ def read_table(text: Text, layout: Layout, decimal: Decimal | None = None, *, as
     if plain is None or (decimal is None and _may_have_thousands_points(text, plain[1])):
         plain = _read_typed(text, layout, decimal)
     labels, values = plain
-    _refuse_ragged(labels[layout.name_column], labels, len(layout.header))
+    _refuse_ragged(labels[layout.locus[0] if layout.locus else layout.name_column], labels, len(layout.header))
     return tabulate(labels.drop(columns=len(layout.header)), values, layout, text.path)
 
 
 def tabulate(labels: pd.DataFrame, values: Matrix, layout: Layout, path: Path) -> Table:
     """From the numbers, and the other columns as text under their places."""
-    names = labels.pop(layout.name_column).map(tidy)
-    if layout.locus:
-        names = (labels[layout.locus[0]].map(tidy) + ":" + names).where(names != "", "")
-        names += "-" + labels.pop(layout.locus[2]).map(tidy) if len(layout.locus) == 3 else ""
-
+    names = _locus_names(labels, layout.locus) if layout.locus else labels.pop(layout.name_column).map(tidy)
     is_missing = np.isnan(values.data if sparse.issparse(values) else values)
     has_values = np.ones(len(names), dtype=bool)
     header = np.array(layout.header, dtype=object)[layout.value_columns]
@@ -90,6 +86,17 @@ def tabulate(labels: pd.DataFrame, values: Matrix, layout: Layout, path: Path) -
         has_header=layout.has_header,
         summaries=names[is_total].tolist(),
     )
+
+
+def _locus_names(labels: pd.DataFrame, locus: list[int]) -> pd.Series:
+    """Names such as chr1:10469 and chr1:1000-2000. The positions are taken out of the labels."""
+
+    def name(chromosome: str, *span: str) -> str:
+        positions = [as_position(cell) for cell in span]
+        return f"{tidy(chromosome)}:{'-'.join(positions)}" if chromosome and all(positions) else ""
+
+    names = pd.Series(list(map(name, labels[locus[0]], *map(labels.pop, locus[1:]))), labels.index, object)
+    return names.mask(labels[locus[0]].isin(list(filter(is_summary, labels[locus[0]].unique()))), "Total")
 
 
 def _chunks(text: Text, layout: Layout, *, as_text: bool) -> Iterator[pd.DataFrame]:
