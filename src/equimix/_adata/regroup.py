@@ -14,6 +14,12 @@ from ..reference import renaming
 from .store import Result
 
 _GREY = "#c8c8c8"
+_NOTABLE_OTHER = 0.1
+
+
+def has_notable_other(result: Result) -> bool:
+    """Whether plots and tests show ``other`` as a type unasked: if it is over a tenth of any sample."""
+    return bool(np.max(result.obs.get("unexplained", 0)) > _NOTABLE_OTHER)
 
 
 def other_name(cell_types: list[str]) -> str:

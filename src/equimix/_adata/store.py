@@ -88,7 +88,10 @@ def _own_columns(adata: AnnData, key: str) -> dict[str, list[str]] | None:
         return None
     # `anndata.concat` drops `uns`, so only the columns show that there is a result.
     usual = _COLUMNS["deconvolve" if f"{key}_flagged" in adata.obs else "iecp"]
-    return {"obs": [*usual["obs"], "pvalue", *(f"unexplained_{end}" for end in _BOUNDS)], "var": [*usual["var"]]}
+    return {
+        "obs": [*usual["obs"], "pvalue", "size_factor", *(f"unexplained_{end}" for end in _BOUNDS)],
+        "var": [*usual["var"]],
+    }
 
 
 def _own_places(adata: AnnData, key: str) -> list[tuple[str, str]]:
@@ -207,6 +210,9 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
     details = {name: value for name, value in entry.items() if name not in _HEADER}
     if list(true_names) != list(columns):  # the user has reordered or cut the table
         details.pop("error_correlation", None)
+        places = pd.Index(list(true_names)).get_indexer(columns)
+        for name in details.keys() & {"cell_size", "profile_totals"}:
+            details[name] = np.append(details[name], np.nan)[places]
     return Result(
         function=entry.get("function", ""),
         cell_types=[true_names.get(name, str(name)) for name in columns],

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @options.bulk
-@click.option("-r", "--reference", type=INPUT, required=True, help="Single cells, a saved reference or a signature.")
+@click.option(
+    "-r",
+    "--reference",
+    type=options.REFERENCE,
+    required=True,
+    help="A name from `equimix references`, such as blood; or single cells, a saved reference or a signature.",
+)
 @options.labels
 @click.option("--reference-layer", metavar="NAME", help="Where the cells' counts are: a layer, X or raw.")
 @options.cell_size
@@ -48,7 +54,8 @@ def deconvolve(
     BULK is a table, an h5ad, or the files or folder of single samples.
 
     \b
-    Example:
+    Examples:
+      equimix deconvolve counts.tsv -r blood
       equimix deconvolve counts.tsv --reference cells.h5ad --donor donor -o result.csv --plot result.png
     """
     from . import _files as files
@@ -78,7 +85,7 @@ def deconvolve(
 
 @click.command(cls=Command)
 @options.bulk
-@click.option("-r", "--reference", type=INPUT, required=True, help="A saved reference of single cells.")
+@click.option("-r", "--reference", type=options.REFERENCE, required=True, help="A saved reference of single cells.")
 @click.option("--method", default="scaden", help="scaden or dissect.")
 @options.method_option
 @options.bulk_reading

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._adata.check import check_interval, find_modality
-from .._adata.measured import read_measured
+from .._adata.measured import as_fractions, read_measured
 from .._adata.store import Result, check_target, write_result
 from .._utils.messages import Parameter, Phrase, listing, require_choice, warn
 from .._utils.types import Bools, Floats, Modality, Scale, Seed, Unit
@@ -24,6 +24,7 @@ from ..methods.unknown.landmarks import LANDMARKS
 from ..reference import Reference
 from ._matched import Matched, as_reference
 from ._other import check_other_size, split_sizes, unexplained_in_unit
+from ._sizes import with_size_factors
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 def deconvolve(
     adata: AnnData,
-    reference: Reference | AnnData | pd.DataFrame,
+    reference: Reference | AnnData | pd.DataFrame | str,
     *,
     method: str | BasedMethod | Callable[[pd.DataFrame, pd.DataFrame], Any] = "gls",
     unit: Unit = "cells",
@@ -58,7 +59,8 @@ def deconvolve(
     adata
         Bulk samples x genes: counts, TPM or linear array values, or beta values.
     reference
-        A :class:`~equimix.Reference`, or the single cells or cell types x genes table to build one from.
+        A :class:`~equimix.Reference`, or the single cells or cell types x genes table to build one from. Text is
+        a file, or else the name of a ready reference, such as ``"blood"`` (see :func:`equimix.datasets.references`).
     method
         ``"gls"``, ``"nnls"``, ``"rpc"``, ``"nusvr"``, ``"music"``, ``"music2"``, ``"instaprism"``, ``"blade"``,
         ``"scaden"`` or ``"dissect"``; a configured method from :mod:`equimix.methods`; or a function
@@ -115,7 +117,8 @@ def deconvolve(
         How badly the reference explains each gene, and the profile of what it lacks.
     ``uns[key]``
         ``unit``, ``params``, ``n_genes`` fitted, the ``cell_size`` that proportions of RNA were divided by, the pairs
-        of ``similar_types`` and, with ``interval``, the types' ``error_correlation``.
+        of ``similar_types`` and, with ``interval``, the types' ``error_correlation``. ``matched_on`` says which
+        gene names were matched, and ``reference`` has a ready reference's ``name``, ``citation`` and ``licence``.
 
     Examples
     --------
@@ -143,13 +146,16 @@ def deconvolve(
     diagnosis = diagnose(problem, found.shares, matched.locate(LANDMARKS) if problem.assay.has_genes else None)
     unexplained = unexplained_in_unit(problem, found, diagnosis.unknown, other_size)
     if measured is not None:
-        found = replace(calibrate(found, measured, interval), unit=problem.assay.unit(unit))
+        found = replace(
+            calibrate(found, as_fractions(measured, found.proportions), interval), unit=problem.assay.unit(unit)
+        )
 
     settings: dict[str, Any] = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
     settings |= {"method": chosen.name, "options": chosen.options(), "calibrated": measured is not None}
     settings |= {} if coverage is None else {"coverage": coverage}
     result = _as_result(matched, found, diagnosis, unexplained, settings)
     _tell_limits(result, unit, adata.obs_names, key_added)
+    result = with_size_factors(result, replace(problem.bulk, gene_codes=None))
     return write_result(adata, key_added, result, copy=copy)
 
 
@@ -173,6 +179,9 @@ def _as_result(
         "n_genes": len(matched.fitted),
         "similar_types": np.array(reference.cell_types)[similar],
     }
+    details["matched_on"] = matched.match.matched_on
+    if reference.source:
+        details["reference"] = dict(reference.source)
     if found.correlation is not None:
         details["error_correlation"] = found.correlation
     return Result(

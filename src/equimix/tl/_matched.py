@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .. import pp
+from .. import io, pp
 from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
 from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
 from .._adata.spread import check_spread
@@ -20,6 +21,7 @@ from .._utils.parallel import thread_map
 from .._utils.reads import are_counts
 from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality, Scale
+from ..datasets._genes import translate
 from ..methods.based.base import BasedProblem
 from ..reference import Reference
 from ..reference.platforms import has_platforms, on_platform_of
@@ -54,7 +56,9 @@ class Matched:
         mask = check_mask(adata, mask_var)
         check_reference(reference, modality)
         # Names come before values: a transposed table would otherwise be reported as empty samples.
-        match = match_genes(adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types)
+        match = match_genes(
+            adata.var, reference.var, samples=adata.obs_names, cell_types=reference.cell_types, translate=translate
+        )
         bulk = replace(check_bulk(adata, layer=layer, scale=scale, modality=modality), gene_codes=match.bulk_codes)
         if match.reference_codes is not None:
             reference = reference._sum_genes(match.reference_codes, average=assay_of(modality).is_bounded)
@@ -89,9 +93,11 @@ class Matched:
         return self.match.to_bulk_columns(shared)
 
 
-def as_reference(source: Reference | AnnData | pd.DataFrame, **options: Any) -> Reference:
-    """A finished reference as it is, or one built with the options that are not ``None``."""
+def as_reference(source: Reference | AnnData | pd.DataFrame | str | PathLike[str], **options: Any) -> Reference:
+    """A finished or named reference as it is, or one built with the options that are not ``None``."""
     given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(source, str | PathLike):
+        return io.read_reference(source, **given)
     if not isinstance(source, Reference):
         return pp.reference(source, **given)
     if given:

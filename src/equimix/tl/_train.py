@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def train(
     adata: AnnData,
-    reference: Reference,
+    reference: Reference | str,
     *,
     method: str | Scaden | Dissect = "scaden",
     layer: str | None = None,

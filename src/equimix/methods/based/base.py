@@ -61,8 +61,9 @@ class BasedProblem:
             return sizes
         if self.result_unit == "cells":
             sizes = np.asarray(reference.cell_size if own is None else own)
-        # A type's part of a signature's genes is not its proportion of all RNA, but the coefficient of its row is.
-        return sizes * reference.type_sums.sum(axis=1) if reference.is_signature else sizes
+            if reference.cells is not None and not reference.cell_size_given:
+                return sizes  # counted in the same genes as the signal
+        return sizes * reference.coverage
 
     @cached_property
     def signal(self) -> Signal:

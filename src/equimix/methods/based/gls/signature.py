@@ -98,7 +98,8 @@ def _cells_of(reference: Reference, code: int, group_factors: Floats) -> Any:
     """A bounded, evenly spread choice of one type's cells, each multiplied by its group's factor."""
     assert reference.cell_groups is not None
     rows = np.flatnonzero(reference.type_codes[reference.cell_groups] == code)
-    rows = rows[np.argsort(np.diff(reference.cells.indptr)[rows], kind="stable")]
+    # By their content, so that the order of the cells does not matter.
+    rows = rows[np.lexsort((reference.cells[rows].sum(axis=1), np.diff(reference.cells.indptr)[rows]))]
     rows = rows[evenly_spaced(len(rows), CONSTANTS.cells_per_type)]
     cells = reference.cells[rows]
     factors = np.repeat(group_factors[reference.cell_groups[rows]], np.diff(cells.indptr))
