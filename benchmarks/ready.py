@@ -16,7 +16,7 @@ os.environ.setdefault("EQUIMIX_DATA", str(SHARED / "catalogue" / "files"))
 
 #: The names of the ready types that count as each type of a truth, as a regular expression.
 COUNTED_AS = {
-    **{"B": "B cells|Plasma(?:blasts| cells)", "T": "T cells|T and NK", "T4": "CD4", "T8": "CD8|MAIT", "NK": "^NK"},
+    **{"B": "B cells|Plasma(?:blasts| cells)", "T": "T cells", "T4": "CD4", "T8": "CD8|MAIT", "NK": "^NK"},
     **{"Mono": "[Mm]onocytes", "cM": "^Classical", "ncM": "^Non-classical", "Neutrophil": "Neutro", "Gran": "Granulo"},
     **{"DC": "endritic", "cDC": "Myeloid dendritic", "Myeloid": "[Mm]onocytes|Macro|endritic|Neutro|Granulo|Myeloid"},
     **{"Mast": "Mast", "Endothelial": "Endo", "Fibroblast": "Fibro|Perivascular", "tumour": "Malignant|pithelial"},

@@ -11,7 +11,7 @@ from scipy import io, sparse
 
 import equimix as em
 from equimix.cli import main
-from tests.tables import read_case, rmse
+from tests.tables import as_bulk, dirichlet, read_case, rmse, table
 
 
 @pytest.fixture(scope="module")
@@ -172,3 +172,42 @@ def test_two_real_studies_are_no_worse_than_their_mean(shared):
     truth = bulk.obsm["truth"]
     bulk = ad.AnnData(bulk.X, bulk.obs, bulk.var, obsm={"truth": truth.assign(DC=truth["cDC"] + truth["pDC"])})
     assert error(bulk, em.Reference.concat(parts)) < np.mean([error(bulk, one) for one in parts])
+
+
+@pytest.mark.filterwarnings("ignore:No type links the cells or samples of 'sparse'")
+def test_a_type_that_lacks_the_common_genes_gets_an_ordinary_size(world):
+    whole = em.pp.reference(world[1], donor="donor")
+    profiles = whole.profiles
+    sparse_row = profiles.loc["type_5"] * (np.random.default_rng(0).random(800) < 0.3)
+    joined = em.Reference.concat([whole, pd.DataFrame({"type_1": profiles.loc["type_1"], "sparse": sparse_row}).T])
+    assert whole.cell_size.min() / 2 < joined.cell_size[-1] < 2 * whole.cell_size.max()
+
+
+@pytest.mark.filterwarnings("ignore:No type links the cells or samples of 'type_5'")
+@pytest.mark.parametrize("has_cells", [True, False])
+def test_rna_in_genes_that_another_study_lacks_still_counts(world, has_cells):
+    whole = em.pp.reference(world[1], donor="donor")
+    profiles = whole.profiles.assign(hormone=whole.cell_size * [4, 4, 4, 4, 0])
+    profiles, others = profiles.div(profiles.sum(axis=1), axis=0), whole.subset(hide="type_5")
+    joined = em.Reference.concat([others if has_cells else others.profiles, profiles])
+    truth = dirichlet(5, 5)
+    found = em.tl.deconvolve(as_bulk(1e6 * truth @ profiles, profiles.columns), joined, unit="rna", copy=True)
+    assert rmse(found, truth) < 0.01
+
+
+@pytest.mark.parametrize("method", ["gls", "music"])
+def test_the_order_of_the_studies_does_not_matter(world, method):
+    bulk, parts = world[0].copy(), by_study(disturbed(world[1], "second", 0.2, 0.5))
+    bulk.var_names = ids = [f"ENSG{number:011}" for number in range(bulk.n_vars)]
+    parts["second"].var["id"] = ids
+    one, other = (
+        em.tl.deconvolve(bulk, em.Reference.concat({name: parts[name] for name in order}), method=method, copy=True)
+        for order in (["first", "second"], ["second", "first"])
+    )
+    pd.testing.assert_frame_equal(one.obsm["deconv"], other.obsm["deconv"], check_like=True, atol=1e-4)
+
+
+def test_labels_that_look_like_one_type_are_named():
+    profiles = table(6).set_axis(["alpha", "T", "CD4+", "Alpha cells", "T", "CD4-"])
+    with pytest.warns(em.EquimixWarning, match="kept apart: 'alpha and Alpha cells'. .*`labels=`"):
+        em.Reference.concat([profiles[:3], profiles[3:]])

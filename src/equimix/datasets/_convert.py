@@ -96,9 +96,9 @@ def _published(path: Path, inside: list[str | int]) -> pd.DataFrame:
         found = found[key]
     if isinstance(found, pd.DataFrame):
         return found
-    # InstaPrism's object: a profile for each state, and each type's states.
+    # InstaPrism's object: a profile for each state, and each type's states. A recipe may name either.
     states = vars(found)["phi.cs"]
-    return pd.DataFrame({name: states[list(own)].mean(axis=1) for name, own in found.map.items()})
+    return states.assign(**{name: states[list(own)].mean(axis=1) for name, own in found.map.items()})
 
 
 def standard_name(name: object) -> str:
