@@ -128,3 +128,9 @@ def test_a_fit_with_ids_equals_that_with_symbols():
     )
     pd.testing.assert_frame_equal(by_id.obsm["deconv"], by_symbol.obsm["deconv"])
     assert "Ensembl ids as symbols" in by_id.uns["deconv"]["matched_on"]
+
+
+def test_sites_match_in_any_spelling(publisher):
+    theirs = ["chr1:10469", "chrX:2000", "chr2:1000-2000", "chr2:1000"]
+    assert pairs(["X:2000", "chr1.10469.10469", "2:1000-2000", "chr2_1000", "3:500"], theirs) == [1, 0, 2, 3, -1]
+    assert publisher.requests == []

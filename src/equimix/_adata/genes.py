@@ -21,8 +21,11 @@ from .._utils.types import Floats, Ints, Modality
 _ENSEMBL = re.compile(r"(ENS[A-Z]*G\d{11})(?:\.\d+)?(?:_PAR_Y)?", re.IGNORECASE)
 _GENE_LIKE = re.compile(r"ENS[A-Z]*[GT]\d{11}|cg\d{8}$|\d+_(?:[a-z]_)?at$|(?:RP[LS]\d+|ACTB|GAPDH|B2M)$", re.IGNORECASE)
 _PROBE = re.compile(
-    r"cg\d{8}(?:_[TB][CO]\d{2,3})?|ch\.\w+\.\d+[FR]\w*|(?:chr\w{1,2}[:_.]|\w{1,2}:)\d{3,}(?:[:_][+-])?", re.IGNORECASE
+    r"cg\d{8}(?:_[TB][CO]\d{2,3})?|ch\.\w+\.\d+[FR]\w*|(?:chr\w{1,2}[:_.]|\w{1,2}:)\d{3,}(?:[-_.:]\d+)?(?:[:_][+-])?",
+    re.IGNORECASE,
 )
+# A place in the genome, however a program spells it: chr1:10469, 1:10469, chr1.10469.10469 or chr1:1000-2000.
+_SITE = re.compile(r"(?:chr(\w{1,2})[:_.]|(\w{1,2}):)(\d{3,})(?:[-_.:](\d+))?", re.IGNORECASE)
 # EPIC v2 adds the strand, the probe's design and its replicate number to the site's name.
 _PROBE_SUFFIX = re.compile(r"_[TB][CO]\d{2,3}$", re.IGNORECASE)
 _SYMBOL = re.compile(r"(?!ENS[A-Z]*\d{11}|cg\d{8})\d*[A-Za-z][A-Za-z\d.-]*")
@@ -229,11 +232,20 @@ def _namings(var: pd.DataFrame) -> Iterator[Naming]:
                 yield Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,.()") for name in names])
         elif any(_PROBE_SUFFIX.search(name) for name in glimpse):
             yield Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
+        elif 2 * sum(bool(_SITE.fullmatch(name)) for name in glimpse) > len(glimpse):
+            yield Naming(source, [_site(name) for name in names])
         else:
             yield Naming(source, names)
             if all("|" in name for name in glimpse):
                 yield Naming(source, [name.partition("|")[0] for name in names])
                 yield Naming(source, [name.rpartition("|")[2] for name in names])
+
+
+def _site(name: str) -> str:
+    if not (found := _SITE.fullmatch(name)):
+        return name
+    start, end = found[3], found[4]
+    return f"chr{found[1] or found[2]}:{start}" + (f"-{end}" if end not in (None, start) else "")
 
 
 def overlap(one: Naming, other: Naming) -> float:

@@ -36,8 +36,6 @@ NETWORKS = (".npz",)
 FIGURES = (".png", ".pdf", ".svg")
 
 _FORMULA = r"(?='*[=+\-@\t\r])"
-# What CIBERSORTx writes beside the types.
-_STATISTICS = ("P-value", "Correlation", "RMSE", "Absolute score (sig.score)")
 
 
 def check_outputs(
@@ -179,7 +177,7 @@ def read_proportions(path: Path) -> pd.DataFrame:
                 "Proportions need a row for each sample and a column for each type, each with its own name."
             )
     bounds = [name + end for name in columns for end in ("_lower", "_upper")]
-    return pd.DataFrame(table.values, rows, columns).drop(columns=[*bounds, *_STATISTICS], errors="ignore")
+    return pd.DataFrame(table.values, rows, columns).drop(columns=bounds, errors="ignore")
 
 
 def read_stored(result: Path, samples: Path | None = None) -> ad.AnnData:

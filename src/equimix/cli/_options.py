@@ -96,7 +96,7 @@ counts_layer = click.option("--layer", metavar="NAME", help="Where the cells' co
 table = together(
     _reading("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table has its genes."),
     _reading("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
-    _reading("--sheet", metavar="NAME", help="The worksheet of a workbook."),
+    _reading("--sheet", metavar="NAME", help="The worksheet of a workbook, or the table in an R file."),
 )
 labels = together(
     click.option("--cell-type", metavar="COLUMN", help="The cells' column of types.  [default: cell_type]"),

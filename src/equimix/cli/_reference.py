@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=Command)
-@click.argument("sources", type=INPUT, nargs=-1, required=True)
+@click.argument("sources", type=options.REFERENCE, nargs=-1, required=True)
 @options.labels
 @click.option("--study", metavar="COLUMN", help="The cells' column of studies or assays.")
 @click.option("--labels", type=INPUT, multiple=True, help="Barcodes and types: a table for each 10x folder, in order.")
@@ -47,22 +47,22 @@ def reference(
 ) -> None:
     """Build a reference once, to use many times.
 
-    A SOURCE is single cells (h5ad or zarr, which are streamed, a 10x folder, or a table) or a table of profiles.
-    Several are joined as studies.
+    A SOURCE is single cells (h5ad or zarr, which are streamed, a 10x folder, or a table) or a table of profiles,
+    or a ready reference's name. Several are joined as studies.
 
     \b
     Example:
       equimix reference atlas.h5ad --cell-type cell_type --donor donor_id -o reference.h5ad
     """
-    from ..io._anndata import is_anndata
     from ..io._reference import open_source
+    from ..io._tenx import is_10x
     from ..pp._reference import Reference
     from . import _files as files
 
     files.check_outputs([*((path, files.H5AD) for path in outputs), (plot, files.FIGURES)], [*sources, *labels])
-    unlabelled = [path for path in sources if len(sources) == 1 or not is_anndata(path) and path.is_dir()]
+    unlabelled = [path for path in sources if len(sources) == 1 or is_10x(path)]
     if len(labels) > len(unlabelled):
-        raise InputError(f"There are {len(labels)} tables of --labels for {len(unlabelled)} 10x folders.")
+        raise InputError(f"There are {len(labels)} tables of --labels for {len(unlabelled)} 10x folders or files.")
     tables, parts = dict(zip(unlabelled, labels, strict=False)), {}
     for path in sources:
         name = path.stem if [other.stem for other in sources].count(path.stem) == 1 else str(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import tomllib
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -101,7 +102,7 @@ class Source:
         original = self.fetch()
         key = hashlib.sha256(repr((self, recipe, __version__, _CONVERSION)).encode()).hexdigest()[:12]
         path = user_cache() / "converted" / f"{key}-{name}"
-        with suppress(OSError, EOFError, ValueError, KeyError):  # absent or damaged
+        with suppress(OSError, EOFError, ValueError, KeyError, zlib.error):  # absent or damaged
             return read(path)
         made = convert(original)
         with suppress(OSError, InputError):  # without a cache it is only slower

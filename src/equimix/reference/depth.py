@@ -20,6 +20,8 @@ _CELLS_FOR_SIZE = 10
 _SIZE_VARIANCE = 0.1**2
 #: The variance of a log size that had to be guessed.
 GUESSED_SIZE = 0.5**2
+# Fewer genes than this in all rows are no evidence of their levels.
+_LEAST_GENES = 30
 
 
 def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
@@ -64,12 +66,14 @@ def common_levels(profiles: Floats, coverage: Floats | float = 1) -> Floats:
     A priori all types hold the same RNA. The evidence is the level of the genes that are most nearly equal in all
     rows, which cells are taken to hold equally many copies of; its variance is that of those genes about the level.
     """
-    shapes = closure(profiles)
-    expressed = np.flatnonzero(shapes.mean(axis=0) >= np.median(shapes.mean(axis=0)))
-    logs = np.log(profiles[:, expressed] + 0.01 * profiles.mean(axis=1, keepdims=True))
+    prior, level = np.log(profiles.sum(axis=1) / coverage), closure(profiles).mean(axis=0)
+    # A zero says that a row was sampled thinly, not what its level is.
+    usable = (level >= np.median(level)) & (profiles > 0).all(axis=0)
+    if usable.sum() < _LEAST_GENES:
+        return prior
+    logs = np.log(profiles[:, usable])
     logs -= logs.mean(axis=0)
     spread = (logs - np.median(logs, axis=1, keepdims=True)).std(axis=0)
     stable = logs[:, spread <= np.quantile(spread, 0.3)]
-    prior = np.log(profiles.sum(axis=1) / coverage)
     evidence = np.median(stable, axis=1) - prior
     return prior + (evidence - np.median(evidence)) * GUESSED_SIZE / (GUESSED_SIZE + stable.var(axis=1))
