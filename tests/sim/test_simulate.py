@@ -147,6 +147,12 @@ def test_given_cell_sizes_set_the_proportions_of_rna(profiles):
         em.sim.mixtures(profiles, donor="donor")
 
 
+def test_a_signatures_rows_keep_their_totals():
+    signature = pd.DataFrame(np.kron(np.diag([100, 400, 900]), np.ones(20)) + 0.1, list("abc")).add_prefix("gene")
+    bulk = em.sim.mixtures(em.pp.reference(signature, cell_size=[1, 2, 3]), 3, composition="pure")
+    np.testing.assert_allclose(bulk.X, signature.mul([0.5, 1, 1.5], axis=0))
+
+
 def test_noise_has_the_stated_size(profiles):
     noisy = em.sim.mixtures(profiles, 3, composition="pure", noise=0.2)
     assert np.log(noisy.X / profiles.to_numpy()).std() == pytest.approx(0.2, rel=0.1)

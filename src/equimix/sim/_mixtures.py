@@ -179,7 +179,9 @@ def _profiles_per_cell(source: pd.DataFrame | Reference, modality: Modality) -> 
     if reference.cell_size is None or not assay_of(modality).has_cell_size:
         return profiles
     sizes = reference.cell_size / reference.cell_size.mean()
-    return profiles.mul(sizes * profiles.sum(axis=1).mean() / profiles.sum(axis=1), axis=0)
+    totals = profiles.sum(axis=1)
+    # A signature's genes hold a different part of each type's RNA.
+    return profiles.mul(sizes * reference.coverage / reference.coverage.mean() * totals.mean() / totals, axis=0)
 
 
 def _check_table(profiles: pd.DataFrame, modality: Modality, composition: object, depth: object) -> None:
