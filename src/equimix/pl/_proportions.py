@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from matplotlib.collections import PolyCollection
 
-from .._adata.regroup import with_other
+from .._adata.regroup import has_notable_other, with_other
 from .._adata.store import Result, read_result
 from .._utils.messages import require_choice
 from .._utils.types import Floats, Ints
@@ -22,7 +22,6 @@ _NAMED_SAMPLES = 60
 _MAX_BARS = 600
 _MAX_WHISKERS = 200
 _MAX_DOTS = 100
-_NOTABLE_OTHER = 0.1
 
 
 def proportions(
@@ -70,7 +69,7 @@ def proportions(
     """
     require_choice(kind, ("bars", "types"), "kind of plot")
     result = read_result(adata, key)
-    if other or (other is None and np.max(result.obs.get("unexplained", 0)) > _NOTABLE_OTHER):
+    if other or (other is None and has_notable_other(result)):
         result = with_other(result)
     codes, groups = style.groups_of(adata, groupby)
     if sort_by is not None:
