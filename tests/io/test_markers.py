@@ -18,6 +18,8 @@ LISTS = {"T cell": ["CD3E", "CD2"], "B": ["MS4A1", "CD19"]}
         ("columns.csv", "Our markers\nT cell,B\nCD3E,MS4A1\nCD2,CD19\n"),
         ("pandas.csv", ",T cell,B\n0,CD3E,MS4A1\n1,CD2,CD19\n"),
         ("r.txt", "T cell\tB\n1\tCD3E\tMS4A1\n2\tCD2\tCD19\n3\tNA\tNA\n"),
+        ("repeat.csv", "T cell,B\nCD3E,MS4A1\nCD3E,CD19\nCD2,\n"),
+        ("german.csv", "Zelltyp,Gen\nT cell,CD3E\nT cell,CD2\nB,MS4A1\nB,CD19\n"),
         ("rows.csv", "T cell,CD3E,CD2\nB,MS4A1,CD19\n"),
         ("headed_rows.csv", "Cell type,Marker 1,Marker 2\nT cell,CD3E,CD2\nB,MS4A1,CD19\n"),
         ("hash.csv", "#type,gene\nT cell,CD3E\nT cell,CD2\n#T cell,LYZ\nB,MS4A1\nB,CD19\nFrom our lab\n"),
@@ -98,3 +100,8 @@ def test_scanpys_table_of_names_gives_each_clusters_first_genes(tmp_path):
 def test_columns_of_unequal_length_with_types_spelled_like_genes(tmp_path):
     (tmp_path / "markers.csv").write_text("CD4,CD8\nIL7R,CD8A\nCD40LG,CD8B\nMAL,\n")
     assert em.io.read_markers(tmp_path / "markers.csv") == {"CD4": ["IL7R", "CD40LG", "MAL"], "CD8": ["CD8A", "CD8B"]}
+
+
+def test_two_bare_columns_with_types_spelled_like_genes(tmp_path):
+    (tmp_path / "markers.csv").write_text("CD4,IL7R\nCD4,CD40LG\nCD8,CD8A\nCD8,CD8B\n")
+    assert em.io.read_markers(tmp_path / "markers.csv") == {"CD4": ["IL7R", "CD40LG"], "CD8": ["CD8A", "CD8B"]}

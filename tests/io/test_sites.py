@@ -80,6 +80,7 @@ def test_from_bismarks_folders_to_proportions(write, tmp_path):
         ([lines(BISMARK), "gene,a\nLYZ,1\n"], "cannot be read together"),
         ([lines(BISMARK), lines(BISMARK, [("chr1", at, 1, 1) for at in range(1, 200)])], "genome build"),
         ([lines(BISMARK).replace("\t", ",")], "with tabs"),
+        (["chr,pos,s1_meth,s1_cov\nchr1,1000,3,10\nchr1,1002,1,12\n"], "'s1_cov' hold numbers of reads"),
         (["track type=bedGraph\nchr1\t1\t2\t50\n"], "no numbers of reads"),
     ],
 )
@@ -114,3 +115,11 @@ def test_tables_by_chromosome_and_position(write, header, row, name):
 
 def test_repeated_sites_are_never_summed(write):
     assert em.io.read_bulk(write("chr,pos,a\n1,1000,1.02\n1,1000,0.5\n1,1002,0\n")).X.tolist() == [[1.02, 0.5, 0]]
+
+
+@pytest.mark.parametrize(("value", "samples"), [(0.001, ["a"]), (0.6, ["a", "a_P"])])
+def test_a_bare_p_is_a_p_value_only_if_it_is_small(write, value, samples):
+    assert (
+        em.io.read_bulk(write(f"ID_REF,a,a_P\ncg00000001,0.5,{value}\ncg00000002,0.1,0\n")).obs_names.tolist()
+        == samples
+    )

@@ -62,7 +62,7 @@ def has_a_column_for_each_type(table: pd.DataFrame) -> bool:
     """Whether every column is a list of genes. A column of types would repeat itself, or not be spelled like genes."""
     columns = [column.dropna() for _, column in table.head(200).items()]
     fractions = [symbol_fraction(column) for column in columns if len(column)]
-    is_distinct = all(column.nunique() >= 0.8 * len(column) for column in columns)
+    is_distinct = all(column.nunique() >= 0.8 * len(column) - 1 and column.name not in {*column} for column in columns)
     return len(fractions) > 1 and is_distinct and fractions[0] > 0 and bool(np.mean(fractions) > 0.5)
 
 

@@ -5,7 +5,7 @@ import re
 _P_VALUE = r"(adj|det|detection)? ?[pq] ?val(ue)?s?|p ?adj|det ?p|detection( ?p| score)?|poobah"
 # Programs put a sample's name or their own beside these words. But Pvalb is a cell type, and FDR 1 a relative.
 _STATISTIC = re.compile(
-    rf"(.* )?({_P_VALUE}|correlation|rmse|r ?squared|absolute score)\d*( .*)?|.*(detection ?p?|p ?value|pval) ?\d*"
+    rf"(.* )?({_P_VALUE}|correlation|rmse|r ?squared|absolute score)\d*( .*)?|.*(detection ?p?|detp|p ?value|pval) ?\d*"
     r"|(\D* )?fdr|(pearson|spearman)( r| rho)?|(row|grand)? ?(total|sum|mean|average|median)s?"
 )
 

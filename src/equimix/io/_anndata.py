@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -38,7 +39,12 @@ def _opened(path: Path) -> Iterator[Any]:
 def read_anndata(path: Path) -> ad.AnnData:
     """Everything in the file, in memory."""
     with _opened(path) as group, reading(path):
-        return _with_levels(ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path), group)
+        return _read(path, group)
+
+
+def _read(path: Path, group: Any, backed: str | None = None) -> ad.AnnData:
+    with warnings.catch_warnings(action="ignore", category=ad.OldFormatWarning):  # SeuratDisk still writes such files
+        return _with_levels(ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path, backed=backed), group)
 
 
 def _with_levels(adata: ad.AnnData, group: Any) -> ad.AnnData:
@@ -63,7 +69,7 @@ def open_cells(path: Path) -> Iterator[ad.AnnData]:
 
     with _opened(path) as group:
         if "encoding-type" not in group.attrs:  # written before anndata 0.8; only its own reader knows those layouts
-            yield _with_levels(ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path, backed="r"), group)
+            yield _read(path, group, backed="r")
             return
         raw = members(group, "raw")
         yield ad.AnnData(

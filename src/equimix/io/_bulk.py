@@ -252,8 +252,9 @@ def _assemble(tables: Sequence[Table], files: Sequence[Path]) -> ad.AnnData:
             Parameter("strand", ...),
             ".",
         )
-    values = np.empty((len(obs), len(genes)), np.result_type(*{block.dtype for block in blocks}))
-    np.concatenate([block.T for block in blocks], out=values)
+    values = np.require(
+        np.concatenate([block.T for block in blocks]) if len(blocks) > 1 else blocks[0].T, requirements=["C", "W"]
+    )
     if (has_missing := np.isnan(values).any(axis=1)).any():
         first = int(has_missing.argmax())
         warn(

@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from .._adata.genes import are_probes
 from .._utils.messages import Function, InputError, listing, logger
 from ._layout import Layout, find_layout
 from ._names import heads_genes, heads_names, heads_samples, sample_name
@@ -22,6 +23,7 @@ from ._text import Text
 Strand: TypeAlias = Literal["unstranded", "forward", "reverse"]
 
 _STRANDS = ("unstranded", "forward", "reverse")
+_READS = re.compile(r"(.*[ ._-])?(cov|coverage|depth|reads|total)([ ._-].*|\d*)", re.IGNORECASE)
 _MOST_ATTRIBUTES = 8
 _GDC_STRANDS = ["unstranded", "stranded_first", "stranded_second"]
 
@@ -93,8 +95,16 @@ def _htseq_with_attributes(text: Text) -> Layout | None:
 
 def refuse_other_shapes(table: Table) -> None:
     """Refuse tables whose columns are not one for each sample."""
-    if {"numCs1", "numTs1"} <= {*table.columns.index}:
-        raise InputError("These are methylKit's counts. Export `percMethylation(x, rowids = TRUE)` instead.")
+    reads = [name for name in table.columns.index if _READS.fullmatch(name)]
+    if (
+        len(table.columns) / 3 <= len(reads) <= len(table.columns) / 2
+        and are_probes(table.rows.index)
+        and (table.values[:1000] > 2).sum()
+    ):
+        raise InputError(
+            f"The columns {listing(reads)} hold numbers of reads. Keep one column of beta values for each sample (from "
+            "methylKit: percMethylation), or give each sample's Bismark or bedMethyl file, whose reads are kept."
+        )
     labels = {table.corner: table.rows.index, **dict(table.rows.items())}
     genes = [name for name, column in labels.items() if heads_genes(name) and 2 * column.nunique() <= len(column)]
     samples = [name for name, column in labels.items() if heads_samples(name) and 2 * column.nunique() <= len(column)]

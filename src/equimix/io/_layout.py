@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile, zip_longest
 
+import numpy as np
+
 from .._utils.messages import InputError, listing, warn
 from ._names import annotation_columns, heads_genes, heads_names, heads_samples, is_summary, locus_columns
-from ._numbers import MISSING, as_position, is_number
+from ._numbers import MISSING, as_position, is_number, readings
 from ._text import Row, Text
 
 
@@ -109,6 +112,8 @@ def _choose_header(headings: list[Row], width: int) -> Row:
 def layout_of(header: list[str], body: list[list[str]]) -> Layout:
     """The columns of names and of values, by the header and the first rows. The rest is annotation."""
     is_numeric, is_known = _numeric_columns(body, len(header)), annotation_columns(header)
+    for place in _bare_p_values(header, body):
+        is_known[place] = True
     is_text = [not (numeric or known) for numeric, known in zip(is_numeric, is_known, strict=True)]
     locus = _naming_locus(header, body, is_text)
     name_column = locus[1] if locus else _name_column(header, body, is_text)
@@ -124,6 +129,17 @@ def layout_of(header: list[str], body: list[list[str]]) -> Layout:
     if textual:
         warn(f"The columns {listing(textual)} stand among the data but hold text, so they were taken for annotation.")
     return Layout(header, 0, name_column, values, locus=locus)
+
+
+def _bare_p_values(header: list[str], body: list[list[str]]) -> list[int]:
+    """Columns such as 's1_p' after 's1'. A sample may be named so too, so the values must be small."""
+    twins = [
+        place
+        for place, name in enumerate(header)
+        if place and name[:-2] == header[place - 1] and re.fullmatch(r"[ ._-][pP]", name[-2:])
+    ]
+    values = [readings(row[place])[0] for place in twins for row in body if place < len(row) and is_number(row[place])]
+    return twins if values and max(values) <= 1 and np.quantile(values, 0.75) < 0.05 else []
 
 
 def _naming_locus(header: list[str], body: list[list[str]], is_text: list[bool]) -> list[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from itertools import dropwhile
+from itertools import dropwhile, zip_longest
 from typing import Any
 
 import pandas as pd
@@ -106,12 +106,19 @@ def _without_headings(rows: list[list[str]]) -> pd.DataFrame:
     if len(rows) > 2 and all(row[0] in (str(number), str(number + 1)) for number, row in enumerate(rows[1:])):
         is_headed = rows[0][0] == "" or len(rows[0]) < len(rows[1])
         rows = [rows[0][not rows[0][0] :], *(row[1:] for row in rows[1:])] if is_headed else rows
-    cells = pd.DataFrame(rows, dtype=object)
+    cells = pd.DataFrame(list(zip_longest(*rows, fillvalue="")), dtype=object).T
     cells = cells.mask(cells.isin(MISSING)).dropna(axis=1, how="all")
     if cells.empty:
         return cells
     cells = cells.loc[:, [not _NOTES.fullmatch(str(name)) for name in cells.iloc[0]]]
-    if roles(rows[0]).keys() & {"type", "gene"} and cells.shape[1] == 2:
+    # Headings in another language hold no gene, where every other row has one.
+    has_genes = [symbol_fraction(row) > 0 for row in rows]
+    is_foreign = (
+        not has_genes[0] and all(has_genes[1:]) and min(symbol_fraction(cells[place][1:]) for place in cells) < 0.5
+    )
+    if cells.shape[1] == 2 and (
+        roles(rows[0]).keys() & {"type", "gene"} or is_foreign and not cells.iloc[1:].isin(rows[0]).any(axis=None)
+    ):
         return cells[1:].set_axis(cells.iloc[0].fillna("").tolist(), axis=1)
     if roles(rows[0]).get("type") == 0 and len(cells) > 2:  # headed "cell type, marker 1, marker 2"
         lists = cells.iloc[1:, 1:].T.set_axis(cells.iloc[1:, 0].tolist(), axis=1)
@@ -122,7 +129,7 @@ def _without_headings(rows: list[list[str]]) -> pd.DataFrame:
         )
     # The types are on the side that is spelled less like genes; if both are alike, on the shorter one.
     across, down = symbol_fraction(cells.iloc[0, 1:]), symbol_fraction(cells.iloc[1:, 0])
-    sides = cells if (across, cells.shape[1]) < (down, len(cells)) else cells.T
+    sides = cells if (across, cells.shape[1]) <= (down, len(cells)) else cells.T
     names = sides.iloc[0]
     table = sides[1:].set_axis(names.tolist(), axis=1)
     if names.notna().all() and names.is_unique and has_a_column_for_each_type(table):

@@ -51,7 +51,7 @@ _FORMATS = (
 # Other modifications and contexts have rows of their own.
 _METHYLATED_CPG = re.compile(r"m(,.*)?|C|CG")
 _PREAMBLE = re.compile(r"#|track\b|browser\b|chr(om(osome)?|Base)?\s|\s*$", re.IGNORECASE)
-_TYPES = {"chrom": "category", "kind": "category", "start": np.int64, "end": np.int64, "percent": np.float32}
+_TYPES = {"chrom": object, "kind": object, "start": np.int64, "end": np.int64, "percent": np.float32}
 
 
 def site_format(path: Path) -> tuple[SiteFormat, int] | None:
@@ -143,6 +143,7 @@ def _read_file(path: Path) -> tuple[pd.Categorical, Ints, np.ndarray, Ints]:
             ).rename(columns=layout.columns)
         except ValueError as error:
             raise InputError(f"This {layout.name} file is damaged or cut short: {error}. Fetch it again.") from error
+        table = table.astype({role: "category" for role in ("chrom", "kind") if role in table})
         table = table[~table["chrom"].isin(list(filter(is_summary, table["chrom"].cat.categories)))]
         if "kind" in table:
             table = table[table["kind"].isin(list(filter(_METHYLATED_CPG.fullmatch, table["kind"].cat.categories)))]

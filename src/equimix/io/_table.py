@@ -12,7 +12,7 @@ from anndata.utils import make_index_unique
 from scipy import sparse
 
 from .._utils.messages import InputError, listing, progress, warn
-from .._utils.types import Matrix
+from .._utils.types import Floats, Matrix
 from ._layout import Layout
 from ._names import is_summary
 from ._numbers import MISSING, Decimal, as_position, to_numbers
@@ -123,7 +123,8 @@ def _chunks(text: Text, layout: Layout, *, as_text: bool) -> Iterator[pd.DataFra
 
 def _read_plain(text: Text, layout: Layout, as_sparse: bool) -> tuple[pd.DataFrame, Matrix] | None:
     """The quick way, for numbers as programs write them; ``None`` if some are not."""
-    labels, blocks = [], []
+    labels: list[pd.DataFrame] = []
+    blocks: list[Matrix] = []
     dtype = np.float32 if layout.locus and text.path.stat().st_size > _LARGE_FILE else np.float64
     for chunk in _chunks(text, layout, as_text=False):
         labels.append(chunk.drop(columns=layout.value_columns).fillna(""))
@@ -132,7 +133,17 @@ def _read_plain(text: Text, layout: Layout, as_sparse: bool) -> tuple[pd.DataFra
             return None
         block = numbers.to_numpy(dtype=dtype)
         blocks.append(sparse.csr_array(block) if as_sparse else block)
-    return pd.concat(labels), sparse.vstack(blocks) if as_sparse else np.concatenate(blocks)
+    return pd.concat(labels), sparse.vstack(blocks) if as_sparse else _joined(blocks)
+
+
+def _joined(blocks: list[Floats]) -> Floats:
+    """Concatenate, letting go of each block on the way. Columns are contiguous, since most become samples."""
+    end = sum(map(len, blocks))
+    values = np.empty((end, blocks[0].shape[1]), blocks[0].dtype, order="F")
+    while blocks:
+        block = blocks.pop()
+        values[end - len(block) : end], end = block, end - len(block)
+    return values
 
 
 def _read_typed(text: Text, layout: Layout, decimal: Decimal | None) -> tuple[pd.DataFrame, Matrix]:

@@ -29,7 +29,7 @@ def _read_h5(path: Path) -> ad.AnnData:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Variable names are not unique")  # scanpy indexes by symbol
-            cells = scanpy.read_10x_h5(path)
+            cells = getattr(scanpy, "io", scanpy).read_10x_h5(path)  # newer releases have moved it
     except (MemoryError, OSError):
         raise
     except Exception as error:  # scanpy raises a bare one
