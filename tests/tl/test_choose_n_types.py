@@ -8,7 +8,7 @@ import equimix as em
 from equimix._utils.messages import EquimixWarning, InputError
 from equimix.methods.free.minvol import Minvol
 from equimix.methods.free.minvol.constants import PREPARATION
-from tests.methods.free.support import changed, simulate, simulate_betas
+from tests.methods.free.support import changed, make_profiles, simulate, simulate_betas
 from tests.planted import mixtures
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -64,3 +64,14 @@ def test_a_part_of_the_genes_is_enough(modality):
     with changed(PREPARATION, least_counting_genes=200, most_counting_values=0):
         table = em.tl.choose_n_types(mixtures(modality)[0], modality=modality)
     assert table.loc[table["plausible"], "n_types"].tolist() == [3]
+
+
+@pytest.mark.parametrize("n_donors", [4, 30])
+def test_mixtures_of_single_donors_are_not_counted_with_confidence(n_donors):
+    """Two lineages make one large gap, and donors add components of their own."""
+    rng = np.random.default_rng(0)
+    profiles = np.repeat(make_profiles(rng, 2), 4, axis=0) * rng.lognormal(0, 0.15, (8, 1500))
+    donors = rng.lognormal(0, 0.1, (n_donors, 1500))[np.arange(60) % n_donors]
+    with pytest.warns(EquimixWarning, match="do not decide"):
+        table = em.tl.choose_n_types(ad.AnnData(rng.poisson(1e6 * rng.dirichlet([1] * 8, 60) @ profiles * donors)))
+    assert 8 in table.loc[table["plausible"], "n_types"].tolist()

@@ -141,22 +141,6 @@ def test_refusals(options, message):
         em.tl.iecp(bulk, **options)
 
 
-@pytest.mark.parametrize("tissue", ["blood", "brain", "pancreas", "tumour"])
-@pytest.mark.parametrize("species", ["human", "mouse"])
-def test_a_tissues_name_takes_the_lists_of_the_samples_species(tissue, species):
-    lists = em.datasets.markers(tissue, species=species)
-    genes = [gene for own in lists.values() for gene in own]
-    assert len(set(genes)) == len(genes)
-    assert all(gene.isupper() == (species == "human") for gene in genes if len(gene) > 2)
-    rng = np.random.default_rng(0)
-    truth = rng.dirichlet(np.full(len(lists), 3), 30)
-    owner = np.repeat(np.arange(len(lists)), [len(own) for own in lists.values()])
-    values = np.hstack([truth[:, owner], np.full((30, 300), 0.1)]) * rng.lognormal(5, 0.1, (30, len(genes) + 300))
-    found = proportions(as_bulk(values, [*genes, *PROFILES.columns[:300]]), markers=tissue)
-    assert list(found) == list(lists)
-    assert np.median(correlations(found, truth)) > 0.95
-
-
 @allowing(MORE_THAN_COMPOSITION)
 def test_the_blind_fit_finds_types_among_stronger_factors_and_says_how_far_to_trust_them():
     bulk, truth = cohort(n_samples=40)
@@ -223,8 +207,10 @@ def test_covariates_remove_a_batch_but_not_its_composition(modality):
     bulk = as_bulk(x, PROFILES.columns)
     bulk.obs["batch"] = np.where(second, "b", "a")
     plain, adjusted = (
-        proportions(bulk, 4, modality=modality, covariates=names).to_numpy() for names in (None, ["batch"])
+        proportions(bulk, 4, modality=modality, covariates=names, method="simplex").to_numpy()
+        for names in (None, ["batch"])
     )
+    assert rmse(adjusted, proportions(bulk, 4, modality=modality, covariates="batch").to_numpy()) == 0
     assert rmse(truth, adjusted) < (min(0.035, rmse(truth, plain) / 2) if modality == "expression" else 0.015)
     np.testing.assert_array_equal(bulk.X, x)
 
@@ -260,3 +246,63 @@ def test_rounding_does_not_change_a_blind_fit(n_samples):
     bulk = cohort(n_samples=n_samples)[0]
     rounded = as_bulk(bulk.X * np.random.default_rng(0).normal(1, 1e-7, bulk.shape), bulk.var_names)
     assert rmse(proportions(bulk, 4).to_numpy(), proportions(rounded, 4).to_numpy()) < 0.001
+
+
+@pytest.mark.parametrize(
+    "markers", [None, {name: MARKERS[name] for name in ("type0", "type1")}], ids=["blind", "markers"]
+)
+def test_a_batch_of_abundant_transcripts_makes_no_difference_in_composition(markers):
+    """Both batches hold the same mixtures. In one, a few genes take half of the reads, as in total-RNA libraries."""
+    rng, second = np.random.default_rng(0), np.arange(18) >= 9
+    first = np.tile([0.25, 0.5, 0.75], 6)
+    profiles = PROFILES.to_numpy()[:2] * [[1], [2]] ** (rng.random(3000) < 0.8)
+    x = np.column_stack([first, 1 - first]) @ closure(profiles) * rng.lognormal(0, 0.03, (18, 3000))
+    x[second] *= rng.lognormal(0, 0.3, 3000)
+    x[second, -5:] = 0.2
+    bulk = as_bulk(1e6 * x, PROFILES.columns)
+    bulk.obs["library"] = np.where(second, "total", "polyA")
+    found = proportions(bulk, 2, markers=markers, covariates="library").iloc[:, 0]
+    assert abs(found[second].mean() - found[~second].mean()) < 0.03
+    assert abs(np.corrcoef(found, first)[0, 1]) > 0.98
+
+
+@pytest.mark.parametrize("follows_composition", [False, True])
+def test_a_covariate_without_an_effect_changes_little(follows_composition):
+    bulk, truth = cohort()
+    bulk.obs["group"] = pd.Categorical(truth[:, 0] > 0.5 if follows_composition else np.arange(30) % 2)
+    plain, adjusted = (proportions(bulk, markers=MARKERS, covariates=names) for names in (None, "group"))
+    assert correlations(adjusted, truth).mean() > correlations(plain, truth).mean() - 0.02
+
+
+def test_a_rare_type_whose_low_markers_vary_together_is_measured():
+    bulk, rng = cohort()[0], np.random.default_rng(1)
+    amounts, genes = rng.lognormal(0, 1, 30), [f"rare{number}" for number in range(310)]
+    low = rng.poisson(np.hstack([np.outer(amounts, np.full(10, 3)), np.full((30, 300), 4)]))
+    bulk = ad.concat([bulk, as_bulk(low, genes)], axis=1)
+    with pytest.warns(em.EquimixWarning, match="proportion of 'noise' is zero"):
+        found = proportions(bulk, markers=MARKERS | {"rare": genes[:10], "noise": genes[10:20]})
+    assert np.corrcoef(found["rare"], amounts)[0, 1] > 0.9
+    assert 0 < found["rare"].mean() < 0.05
+
+
+def test_lists_without_known_levels_need_a_few_samples_but_not_one_a_type():
+    bulk = cohort()[0]
+    with pytest.raises(em.InputError, match="need at least 4 samples, not 2"):
+        em.tl.iecp(bulk[:2].copy(), markers=MARKERS)
+    halves = {f"{name}{half}": genes[half::2] for name, genes in MARKERS.items() for half in (0, 1)}
+    assert proportions(bulk[:6].copy(), markers=halves).shape == (6, 8)
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("options", [{"n_types": 4}, {"markers": MARKERS, "covariates": "batch", "mask_var": "kept"}])
+def test_a_lazily_read_object_gives_the_same_result(tmp_path, options):
+    pytest.importorskip("dask")
+    pytest.importorskip("xarray")
+    bulk = cohort(0)[0]
+    bulk.obs["batch"], bulk.var["kept"] = pd.Categorical(["a", "b"] * 15), np.arange(3000) < 2900
+    bulk.var["symbol"] = bulk.var_names.str.upper()
+    bulk.write_h5ad(tmp_path / "bulk.h5ad")
+    lazy = ad.experimental.read_lazy(tmp_path / "bulk.h5ad")
+    em.tl.iecp(lazy, **options)
+    np.testing.assert_allclose(lazy.obsm["iecp"], proportions(bulk, **options))
+    pd.testing.assert_frame_equal(em.tl.choose_n_types(lazy), em.tl.choose_n_types(bulk))

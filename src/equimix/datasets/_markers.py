@@ -1,5 +1,6 @@
 """Marker genes of common tissues."""
 
+from functools import cache
 from importlib.resources import files
 from typing import Literal
 
@@ -13,7 +14,8 @@ _OTHER_NAMES = {"pbmc": "blood", "islets": "pancreas", "tme": "tumour"}
 def markers(tissue: str, *, species: Literal["human", "mouse"] = "human") -> dict[str, list[str]]:
     """Marker genes of a tissue's cell types, for ``markers=`` of :func:`equimix.tl.iecp`.
 
-    The lists are model-labelled: a language model wrote them from common knowledge.
+    The lists are model-labelled: a language model wrote them from common knowledge. Their genes match
+    Ensembl ids without a download, and bring their usual levels with them, also in an edited mapping.
 
     Parameters
     ----------
@@ -33,11 +35,26 @@ def markers(tissue: str, *, species: Literal["human", "mouse"] = "human") -> dic
     >>> em.datasets.markers("blood")["B cells"][:3]
     ['MS4A1', 'CD79A', 'CD79B']
     """
-    with files(__package__).joinpath("markers.tsv").open(encoding="utf-8") as handle:
-        table = pd.read_csv(handle, sep="\t")
+    table = marker_table()
     name = str(tissue).strip().lower()
     name = _OTHER_NAMES.get(name, name).removesuffix(" microenvironment").replace("tumor", "tumour")
     require_choice(name, table["tissue"].unique(), "built-in marker list")
     require_choice(species, table["species"].unique(), "species")
     rows = table[(table["tissue"] == name) & (table["species"] == species)]
-    return dict(zip(rows["cell_type"], rows["genes"].str.split(), strict=True))
+    return {str(kind): genes.tolist() for kind, genes in rows.groupby("cell_type", sort=False)["gene"]}
+
+
+@cache
+def marker_table() -> pd.DataFrame:
+    """A row for each built-in marker, with its type's columns. Not to be changed.
+
+    ``cpm`` is the gene's usual level in its type, in counts per million, and is missing where that is unknown or other
+    types give most of the gene. ``usual_proportion`` is missing for a type that has none, such as neutrophils in what
+    may be whole blood or PBMC. The manual's page on markers gives the sources.
+    """
+
+    def read(name: str) -> pd.DataFrame:
+        with files(__package__).joinpath(name).open(encoding="utf-8") as handle:
+            return pd.read_csv(handle, sep="\t")
+
+    return read("markers.tsv").merge(read("marker_types.tsv"), how="left")

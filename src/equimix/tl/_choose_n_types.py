@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._adata.check import check_mask, find_modality, require_anndata
+from .._adata.check import check_mask, find_modality
 from .._adata.design import column_names
 from .._utils.messages import InputError, Parameter, require_count
 from .._utils.parallel import serial_blas
 from .._utils.types import Bools, Floats, Modality, Scale, Seed
-from ..methods.free.minvol.rank import assess_counts
+from ..methods.free.minvol.count import assess_counts
 from ._iecp import as_free_method
-from ._normalized import Normalized
+from ._normalized import Normalized, load_annotations
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -38,8 +38,9 @@ def choose_n_types(
 
     Each cell type adds one component to the variation between samples. The recommended criterion,
     ``"signal_to_noise"``, is the variance of the last component kept over that of the next. The choice is the gap
-    that leads down to independent noise. If there is no such gap, as when donors differ as much as rare types do,
-    a warning says so and several numbers are marked plausible. ``n_types="auto"`` in :func:`iecp` chooses alike.
+    that leads down to independent noise. If there is no such gap, as when donors differ as much as rare types do, or
+    if the components may be donors or batches, a warning says so and several numbers are marked plausible.
+    ``n_types="auto"`` in :func:`iecp` chooses alike.
 
     Parameters
     ----------
@@ -83,7 +84,7 @@ def choose_n_types(
     3
     """
     engine = as_free_method(method)
-    require_anndata(adata)
+    load_annotations(adata)
     modality = find_modality(adata.var, modality, scale)
     engine.require_modality(modality)
     counts = None if candidates is None else _check_candidates(candidates)

@@ -26,7 +26,7 @@ from ..methods.free.rounds import Selector, ceg_scores
 from ..methods.free.selection import most_variable
 from ..pp._normalize import Normalization
 from ._known import Known, component_names
-from ._normalized import Normalized
+from ._normalized import Normalized, load_annotations
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -74,7 +74,8 @@ def iecp(
     markers
         Genes that name the types: a mapping such as ``{"T": ["CD3E", "CD2"]}``, a tissue of
         :func:`equimix.datasets.markers`, a table of types and genes, or scanpy's ``rank_genes_groups``. Lists may be
-        short, overlap or hold wrong genes. A type whose genes are not expressed gets zero.
+        short, overlap or hold wrong genes. A type whose genes are not expressed gets zero. The built-in lists
+        know their genes' usual levels, and work from one sample up.
     covariates
         Columns of ``obs``, such as batch or sex, whose effects on the genes are removed first. A difference in
         composition between their groups stays. Numbers count as a trend, so store a batch as text or categories.
@@ -156,6 +157,7 @@ def iecp(
     ...     return model.fit_transform(x), model.components_
     >>> em.tl.iecp(bulk, n_types=5, method=nmf, key_added="nmf")
     """
+    load_annotations(adata)
     check_target(adata, key_added, "iecp", copy=copy)
     check_interval(interval)
     rule = Rule(equilibrate, threshold, max_rounds, burn_in, choose)
@@ -190,7 +192,15 @@ def iecp(
 
     nuisance = column_names(covariates)
     bulk = Normalized.read(
-        adata, mask, modality, normalize, layer=layer, scale=scale, n_types=known.n_types or 2, covariates=nuisance
+        adata,
+        mask,
+        modality,
+        normalize,
+        layer=layer,
+        scale=scale,
+        n_types=known.n_types or 2,
+        is_marked=known.are_all_marked,
+        covariates=nuisance,
     )
     problem = known.problem(bulk, chosen, np.random.default_rng(rng))
     if known.proportions is None:
@@ -247,8 +257,8 @@ def _tell_exceptions(found: Estimate, known: Known, samples: pd.Index) -> None:
         )
     if (outliers := found.details.get("sample_groups", np.zeros(1)) < 0).any():
         warn(
-            f"The samples {listing(samples[outliers])} are unlike all others, so they did not shape the types, and "
-            "their own proportions mean little. Check their tissue and quality."
+            f"The samples {listing(samples[outliers])} are unlike all others. If they hold cells of other types, their "
+            "proportions mean little. Check their tissue and quality."
         )
 
 

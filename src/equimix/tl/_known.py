@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .. import datasets, io, pp
-from .._adata.genes import locate_genes, match_genes, naming_advice
+from .. import io, pp
+from .._adata.genes import match_genes, naming_advice
 from .._adata.markers import Markers, marker_lists
 from .._adata.truth import read_truth
 from .._utils.messages import Function, InputError, Parameter, listing, require_count, warn
@@ -21,9 +21,11 @@ from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality
 from ..datasets._genes import translate
 from ..methods.free.base import FreeMethod, FreeProblem
+from ..methods.free.minvol.constants import MARKERS
+from ..methods.free.minvol.count import assess_counts
 from ..methods.free.minvol.presence import are_present
-from ..methods.free.minvol.rank import assess_counts
 from ..methods.free.minvol.scores import held_markers
+from ._marker_lists import built_in_lists, locate_markers, recognise
 from ._normalized import Normalized
 
 if TYPE_CHECKING:
@@ -89,12 +91,12 @@ class Known:
             raise InputError(
                 "Markers are genes that a type expresses. For methylation give ", Parameter("known_profiles"), "."
             )
-        lists = _built_in(source, adata.var) if isinstance(source, str) else marker_lists(source)
+        lists = built_in_lists(source, adata.var) if isinstance(source, str) else marker_lists(source)
         table = pd.DataFrame([(name, gene) for name in lists for gene in lists[name]], columns=["cell_type", "gene"])
-        columns = locate_genes(adata.var, table["gene"].tolist(), translate)
+        columns = locate_markers(adata.var, table["gene"].tolist())
         table["column"] = np.where((columns >= 0) & mask[columns], mask.cumsum()[columns] - 1, -1)
         if (table["column"] < 0).all():
-            advice = naming_advice(adata.var, table.set_index("gene")).replace("the reference", "the markers")
+            advice = naming_advice(adata.var, table.set_index("gene"), ("the bulk", "the marker list"))
             raise InputError(f"None of the {len(table):,} markers is among the bulk's genes. {advice}")
         if len(lists) < 2 and _stated(n_types) is None:
             raise InputError(
@@ -104,16 +106,24 @@ class Known:
             )
         return cls(_stated(n_types) or len(lists), list(lists), markers=table)
 
+    @property
+    def are_all_marked(self) -> bool:
+        """Whether every type has markers, so that none has to be found from differences between samples."""
+        return self.markers is not None and self.n_types == len(self.names)
+
     def problem(self, bulk: Normalized, method: FreeMethod, rng: np.random.Generator) -> FreeProblem:
         """Put known profiles on the samples' scale, and count the types if that is left open."""
-        profiles, markers = self.profiles, None
+        profiles, markers, lineages = self.profiles, None, None
         if profiles is not None and assay_of(bulk.modality).has_library_size:
             profiles = _on_scale_of(bulk.x, profiles, as_given=bulk.normalization is None and not method.scale_free)
         if self.markers is not None:
             found = self.markers[self.markers["column"] >= 0]
             found = found[bulk.x[:, found["column"]].any(axis=0)]
             markers = [found.loc[found["cell_type"] == name, "column"].unique() for name in self.names]
-        problem = replace(bulk.problem(self.n_types or 2), known_profiles=profiles, markers=markers, rng=rng)
+            lineages = recognise(found, self.names)
+        problem = replace(
+            bulk.problem(self.n_types or 2), known_profiles=profiles, markers=markers, lineages=lineages, rng=rng
+        )
         if self.n_types is not None:
             return problem
         with serial_blas(bulk.x.size):
@@ -131,18 +141,9 @@ class Known:
             held=[column in held[name] for name, _, column in self.markers.itertuples(index=False)],
         )
         unsupported = [name for number, name in enumerate(self.names) if number not in absent and len(held[name]) == 0]
-        if unsupported:
+        if unsupported and len(problem.x) >= MARKERS.least_samples:
             warn(f"The markers of {listing(unsupported)} do not vary together, so their proportions are unreliable.")
         return {"markers": table.drop(columns="column")}
-
-
-def _built_in(tissue: str, var: pd.DataFrame) -> dict[str, list[str]]:
-    """The lists of the species whose spelling the genes have."""
-    names = set(
-        pd.concat([var.index.to_series(), *(column for _, column in var.select_dtypes(exclude="number").items())])
-    )
-    choices = [datasets.markers(tissue), datasets.markers(tissue, species="mouse")]
-    return max(choices, key=lambda lists: sum(gene in names for genes in lists.values() for gene in genes))
 
 
 def _stated(n_types: int | str) -> int | None:

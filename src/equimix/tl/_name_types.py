@@ -19,6 +19,7 @@ from .._utils.storable import storable_names
 from .._utils.types import Floats
 from ..datasets._genes import translate
 from ._known import component_names, profiles_on_genes
+from ._marker_lists import built_in_ids
 from ._markers import stored_profiles
 
 if TYPE_CHECKING:
@@ -119,7 +120,8 @@ def _marker_scores(adata: AnnData, result: Result, source: Mapping[str, str | It
     lists = marker_lists(source)
     pairs = pd.Series(lists, dtype=object).explode().dropna()
     codes, genes = pd.factorize(pairs.to_numpy())
-    match = match_genes(adata.var, pd.DataFrame(index=genes), translate=translate)
+    ids = built_in_ids(adata.var, genes.tolist())
+    match = match_genes(adata.var, pd.DataFrame(index=ids or genes), translate=None if ids else translate)
     summed = codes if match.reference_codes is None else match.reference_codes[codes]
 
     levels: Floats

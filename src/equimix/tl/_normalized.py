@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
+import pandas as pd
 
-from .._adata.check import check_bulk, check_n_types
+from .._adata.check import check_bulk, check_n_types, require_anndata
 from .._adata.design import read_covariates
 from .._adata.sex import sex_linked
 from .._adata.spread import check_own_spread
@@ -23,6 +24,14 @@ from ..pp._normalize import Normalization, normalized
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+
+def load_annotations(adata: AnnData) -> None:
+    """Read ``obs`` and ``var`` of a lazily read object, in place. Its matrices stay on disk."""
+    require_anndata(adata)
+    for name in ("obs", "var"):
+        if not isinstance(table := getattr(adata, name), pd.DataFrame):
+            setattr(adata, name, table.to_memory())
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +58,13 @@ class Normalized:
         layer: str | None,
         scale: Scale | None,
         n_types: int = 2,
+        is_marked: bool = False,
         covariates: Sequence[str] = (),
     ) -> Normalized:
         require_choice(normalization, (*get_args(Normalization), None), "normalisation")
         samples, assay = check_bulk(adata, layer=layer, scale=scale, modality=modality), assay_of(modality)
-        check_n_types(n_types, adata.n_obs, int(mask.sum()))
+        if not is_marked:
+            check_n_types(n_types, adata.n_obs, int(mask.sum()))
         if scale is None and assay.has_library_size:
             check_own_spread(samples, adata)
         require_memory(
@@ -74,7 +85,9 @@ class Normalized:
                 )
             x, depth = normalized(x, normalization), totals / totals.mean()
         if covariates:
-            x = without_covariates(x, read_covariates(adata, covariates, n_types + 1), n_types, modality)
+            x = without_covariates(
+                x, read_covariates(adata, covariates, 3 if is_marked else n_types + 1), n_types, modality
+            )
         return cls(x, modality, normalization, samples, mask, depth, sex_linked(adata.var, modality)[mask])
 
     def problem(self, n_types: int) -> FreeProblem:

@@ -54,3 +54,16 @@ def test_genes_that_are_truly_equal_per_cell_decide_the_sizes(seed):
     bulk.obsm["truth"] = pd.DataFrame(truth, index=bulk.obs_names, columns=list("abc"))
     em.tl.iecp(bulk, n_types=3)
     assert em.tl.evaluate(bulk)["rmse"][0] < 0.01
+
+
+def test_low_invariant_genes_decide_the_sizes_but_low_markers_do_not():
+    rng = np.random.default_rng(0)
+    profiles = rng.lognormal(3, 1, (2000, 1)) * rng.lognormal([0, 0, 0.6], 1, (2000, 3))
+    sizes, proportions = profiles.sum(axis=0), np.full((5, 3), 1 / 3)
+
+    def error(low):
+        found = find_anchors(proportions, closure(np.vstack([profiles, np.tile(low, (400, 1))]), axis=0))
+        return np.log(found.sizes / sizes).std()
+
+    assert error([0.1, 0.1, 0.1]) < 0.03
+    assert error([0.1, 1e-4, 1e-4]) < 0.3

@@ -43,6 +43,13 @@ def test_recovers_proportions_and_profiles(n_types, n_samples):
     assert np.all(np.diff(result.proportions.mean(axis=0)) <= 0)
 
 
+def test_markers_that_tie_exactly_keep_their_place():
+    rng = np.random.default_rng(0)
+    profiles, truth = make_profiles(rng, 3), rng.dirichlet([3, 3, 3], 20)
+    profiles[:, :600] *= np.repeat(np.eye(3), 200, axis=1)
+    assert rmse(truth, fit(truth @ closure(profiles), 3).proportions) < 0.01
+
+
 def test_noise_does_not_inflate_the_simplex():
     x, truth, _ = simulate(noise=0.2)
     estimate = fit(x, 4).proportions
@@ -79,7 +86,7 @@ def test_iteration_for_many_samples_agrees_with_the_exact_axes():
 def test_loss_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
     roots = rng.normal(0, 0.03, (50, 3, 3))
-    given_ = (np.eye(9), rng.normal(0.2, 0.2, (50, 3)), roots @ roots.mT, rng.normal(0.5, 0.5, (8, 3)), 4.0)
+    given_ = (np.eye(9), rng.normal(0.2, 0.2, (50, 3)), roots @ roots.mT, 4.0)
     step = rng.normal(0, 0.05, 9)
     numerical = approx_fprime(step, lambda at: facets._loss(at, *given_)[0])
     np.testing.assert_allclose(facets._loss(step, *given_)[1], numerical, rtol=1e-4, atol=1e-4)
@@ -183,11 +190,24 @@ def test_either_model_can_be_chosen_and_is_recorded(method):
     assert np.allclose(bulk.obsm["iecp"], fit(x, 4).proportions) == (method.name == "simplex")
 
 
-@pytest.mark.xfail(reason="Without lists, the marker model misses a type even where the simplex finds all.")
 def test_the_marker_model_finds_the_types_of_plain_mixtures():
     x, truth, _ = simulate()
     found = em.methods.Markers().fit(FreeProblem(x, 4)).proportions
     assert np.corrcoef(truth.T, found.T)[:4, 4:].max(axis=1).min() > 0.85
+
+
+OF_MASS = pytest.mark.xfail(reason="The truth is by mass of RNA, and liver gives less signal for its mass than brain.")
+
+
+@pytest.mark.parametrize(
+    ("name", "equilibrate", "most"),
+    [("gse73721_paper", True, 0.03), pytest.param("gse19830", False, 0.05, marks=OF_MASS)],
+)
+def test_the_papers_cases(shared, name, equilibrate, most):
+    bulk = ad.read_h5ad(shared / "cases" / "free" / name / "bulk.h5ad")
+    truth = bulk.obsm["truth"].to_numpy()
+    em.tl.iecp(bulk, n_types=truth.shape[1], equilibrate=equilibrate)
+    assert rmse(truth, bulk.obsm["iecp"].to_numpy()) < most
 
 
 BATCHES_HIDE_A_TYPE = pytest.mark.xfail(reason="Two batches of astrocytes differ more than the microglia show.")

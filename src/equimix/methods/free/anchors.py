@@ -19,11 +19,11 @@ _LOW_FRACTION = 0.2
 _CEG_FRACTION = 0.1
 # How unequal the types' totals of the CEGs may stay at the estimated sizes.
 _MOST_IMBALANCE = 0.01
-# Standard deviations of logarithms between types: of the typical gene's level per cell, and of RNA per cell.
-_GENE_ERROR, _SIZE_SPREAD = 0.46, 0.7
-# That of the error that is left, in simulations and in vitro.
+# The weight of the typical gene against equal RNA per cell.
+_SHRINKAGE = 0.85
+# The standard deviation of the error that is left in a log size, in simulations and in vitro.
 _SIZE_ERROR = 0.28
-# Invariant genes: this fraction of the well-expressed ones at least, within this root mean square log ratio.
+# Invariant genes: this fraction of the higher or lower half at least, within this root mean square log ratio.
 _INVARIANT_FRACTION, _INVARIANT_RADIUS = 0.1, 0.15
 _INVARIANT_SAMPLE = 400
 
@@ -40,8 +40,8 @@ class Anchors:
     error: float
 
 
-def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
-    """Estimate the sizes from samples x types proportions and genes x types profiles."""
+def find_anchors(proportions: Floats, profiles: Floats, known_sizes: Floats | None = None) -> Anchors:
+    """Estimate the sizes, unless they are known, from samples x types proportions and genes x types profiles."""
     profiles = np.maximum(np.nan_to_num(profiles), 0)
     mean_proportions, totals = closure(np.maximum(proportions, 0)).mean(axis=0), profiles.sum(axis=0)
     # A type can be empty. Nothing is known of its size, and it must not spoil the others'.
@@ -50,17 +50,23 @@ def find_anchors(proportions: Floats, profiles: Floats) -> Anchors:
     if present.sum() < 2:
         return Anchors(sizes, _expressed(profiles.sum(axis=1)), 0)
     profiles = profiles[:, present]
-    log_sizes, error = _invariant(profiles) or _typical(profiles, mean_proportions[present])
-    ceg = _even_genes(profiles, log_sizes)
-    log_sizes = -np.log(profiles[ceg].sum(axis=0) + 1e-9 * totals[present])
+    if known_sizes is None:
+        log_sizes, error = _typical(profiles, mean_proportions[present])
+        # The pure markers of one type have a common ratio too, but one that is far from the typical gene's.
+        if (found := _invariant(profiles)) and np.std(found[0] - log_sizes) < 3 * _SIZE_ERROR:
+            log_sizes, error = found
+        ceg = _even_genes(profiles, log_sizes)
+        log_sizes = -np.log(profiles[ceg].sum(axis=0) + 1e-9 * totals[present])
+    else:
+        log_sizes, error = np.log(known_sizes[present]), _SIZE_ERROR
+        ceg = _even_genes(profiles, log_sizes - np.log(totals[present]))
     sizes[present] = np.exp(log_sizes - log_sizes.mean())
     return Anchors(sizes, ceg, error)
 
 
 def _typical(profiles: Floats, mean_proportions: Floats) -> tuple[Floats, float]:
     """The log sizes that make the typical gene equal, shrunk towards equal totals, and their error."""
-    shrinkage = _SIZE_SPREAD**2 / (_SIZE_SPREAD**2 + _GENE_ERROR**2)
-    levels = shrinkage * gene_levels(profiles, mean_proportions) + (1 - shrinkage) * np.log(profiles.sum(axis=0))
+    levels = _SHRINKAGE * gene_levels(profiles, mean_proportions) + (1 - _SHRINKAGE) * np.log(profiles.sum(axis=0))
     return -levels, _SIZE_ERROR
 
 
@@ -100,12 +106,23 @@ def _expressed(level: Floats) -> Bools:
 
 
 def _invariant(profiles: Floats) -> tuple[Floats, float] | None:
-    """The log sizes and their error, if one tight cluster of log ratios stands out, as truly equal genes make."""
+    """The log sizes and their error, if a cluster of invariant genes stands out in the higher or the lower half.
+
+    A detection limit makes low genes invariant too, but at equal totals. Such a cluster is no evidence.
+    """
     level = closure(profiles, axis=0).mean(axis=1)
-    high = np.argsort(-level, kind="stable")[: np.count_nonzero(level) // 2]
-    high = high[:: -(-len(high) // _INVARIANT_SAMPLE) or 1]
-    least = max(10, int(_INVARIANT_FRACTION * len(high)))
-    ratios = np.log(profiles[high][(profiles[high] > 0).all(axis=1)])
+    high, low = np.array_split(np.argsort(-level, kind="stable")[: np.count_nonzero(level)], 2)
+    if found := _common_ratio(profiles[high]):
+        return found
+    found = _common_ratio(profiles[low])
+    return found if found and np.std(found[0] + np.log(profiles.sum(axis=0))) > _INVARIANT_RADIUS else None
+
+
+def _common_ratio(profiles: Floats) -> tuple[Floats, float] | None:
+    """The negated mean and the spread of the one tight cluster of log ratios, if there is one."""
+    profiles = profiles[:: -(-len(profiles) // _INVARIANT_SAMPLE) or 1]
+    least = max(10, int(_INVARIANT_FRACTION * len(profiles)))
+    ratios = np.log(profiles[(profiles > 0).all(axis=1)])
     ratios -= ratios.mean(axis=1, keepdims=True)
     members = _tight_cluster(ratios, least)
     # Markers of one fold change cluster too, but those of another type would then form a second cluster.

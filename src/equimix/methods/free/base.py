@@ -16,6 +16,20 @@ from ..base import Method
 
 
 @dataclass(frozen=True, eq=False)
+class Lineage:
+    """What is known beforehand of a common cell type."""
+
+    #: The columns of some of its markers, and their usual levels in it in counts per million; NaN where
+    #: a marker's level says nothing of the type's proportion.
+    genes: Ints
+    levels: Floats
+    #: Relative to the tissue's other types.
+    rna_per_cell: float
+    #: Of the tissue's cells; NaN if there is none.
+    usual_proportion: float
+
+
+@dataclass(frozen=True, eq=False)
 class FreeProblem:
     """What a reference-free method is given."""
 
@@ -32,6 +46,8 @@ class FreeProblem:
     markers: list[Ints] | None = None
     #: The genes that tell a donor's sex, which is no cell type.
     sex_linked: Bools | None = None
+    #: For each list of markers, the common type that it stands for, if any.
+    lineages: list[Lineage | None] | None = None
 
     @property
     def assay(self) -> Assay:
@@ -64,6 +80,8 @@ class FreeFit:
     draws: Floats | None = None
     #: Stored under ``uns[key]``. Refer to types by position.
     details: dict[str, Any] = field(default_factory=dict)
+    #: RNA per cell of each type, if the method knows it. Equilibration then has nothing to estimate.
+    sizes: Floats | None = None
 
 
 class FreeMethod(Method, ABC):

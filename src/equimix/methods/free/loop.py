@@ -92,7 +92,7 @@ def run_loop(method: FreeMethod, problem: FreeProblem, select: Selector, rule: R
 def anchors_of(state: Round) -> Anchors:
     """Our rule's cell sizes, which apply to the round's proportions of RNA."""
     rna = state.reweighted(state.totals)
-    return find_anchors(rna.proportions, rna.profiles)
+    return find_anchors(rna.proportions, rna.profiles, state.fit.sizes)
 
 
 def published_rounds(

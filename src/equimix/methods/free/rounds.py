@@ -159,4 +159,5 @@ def _as_proportions_of_all_genes(method: FreeMethod, x: Floats, fit: FreeFit, ge
     weights = np.maximum(profiles.sum(axis=0), 1e-12)
     draws = None if fit.draws is None else closure(fit.draws * weights)
     profiles *= x.sum() / len(x) / weights
-    return replace(fit, proportions=closure(fit.proportions * weights), profiles=profiles, draws=draws)
+    sizes = None if fit.sizes is None else fit.sizes * weights
+    return replace(fit, proportions=closure(fit.proportions * weights), profiles=profiles, draws=draws, sizes=sizes)

@@ -13,7 +13,7 @@ from .constants import SIMPLEX
 from .corners import Corners
 from .markers import Markers
 from .rank import is_mixture
-from .simplex import Components, look_like_types
+from .simplex import Components
 from .subspace import Genes
 
 
@@ -22,8 +22,9 @@ class Minvol(PreparedMethod):
     """Run :class:`Simplex` where it fits the samples, and :class:`Markers` where it does not.
 
     The default of :func:`equimix.tl.iecp`; ``uns[key]["model"]`` says which ran. The simplex fits if the samples vary
-    in as many ways as there are types and otherwise by noise, or if its corners look like cell types all the same; and
-    if each list of markers has a corner of its own. It has no settings and draws no random numbers but for intervals.
+    in as many ways as there are types and otherwise by noise, and each list of markers has a corner of its own. Without
+    markers it is enough that the other variation is batches, or that the corners look like cell types. It has no
+    settings, and draws random numbers only for intervals.
 
     Examples
     --------
@@ -40,9 +41,13 @@ class Minvol(PreparedMethod):
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
 
     def fit_prepared(self, problem: FreeProblem, genes: Genes) -> FreeFit:
+        if len(problem.x) <= problem.n_types and problem.markers is not None:
+            return Markers().fit_prepared(problem, genes)
         components = Components.of(problem, genes)
         corners = Corners.find(problem, components.genes, components.subspace).named_by(problem.markers)
-        if corners is not None and (not _markers_apply(problem, components) or _simplex_fits(corners)):
+        if corners is not None and (
+            not _markers_apply(problem, components) or _simplex_fits(problem, components, corners)
+        ):
             return components.report(corners, problem)
         if problem.markers is None:
             warn(
@@ -62,5 +67,8 @@ def _markers_apply(problem: FreeProblem, components: Components) -> bool:
     return problem.assay.has_genes and components.subspace.size > 1 and can_be_had
 
 
-def _simplex_fits(corners: Corners) -> bool:
-    return is_mixture(corners.genes, corners.subspace) or look_like_types(corners)
+def _simplex_fits(problem: FreeProblem, components: Components, corners: Corners) -> bool:
+    """A simplex that is disturbed is better than markers that must be found, but worse than markers that are given."""
+    if problem.markers is not None:
+        return components.n_batches == 0 and is_mixture(components.genes, components.subspace)
+    return is_mixture(components.genes, components.subspace) or corners.look_like_types

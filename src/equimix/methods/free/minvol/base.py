@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -42,9 +43,11 @@ class PreparedMethod(FreeMethod):
         present = are_present(problem)
         present = np.append(present, np.ones(problem.n_types - len(present), dtype=bool))
         samples = DistinctSamples.of(problem)
-        prepared = _without_absent(replace(problem, x=samples.merge(problem.x)), present)
+        # Markers tell what an unusual sample holds, and it cannot take a component from them.
+        fitted = samples if problem.markers is None else samples.with_outliers()
+        prepared = _without_absent(replace(problem, x=fitted.merge(problem.x)), present)
         fit = self.fit_prepared(prepared, _enough_genes(prepared))
-        fit = samples.spread(_in_order(fit, problem, present), problem)
+        fit = fitted.spread(_in_order(fit, problem, present), problem)
         return replace(fit, details={**fit.details, "sample_groups": samples.groups})
 
 
@@ -63,12 +66,12 @@ def _without_absent(problem: FreeProblem, present: Bools) -> FreeProblem:
         raise InputError(
             "None of the named types is in these samples: their genes are not expressed. Check the tissue and species."
         )
-    known, markers = problem.known_profiles, problem.markers
+    known = problem.known_profiles
     if known is not None:
         known = known[:, present[: problem.n_known]] if present[: problem.n_known].any() else None
-    if markers is not None:
-        markers = [genes for genes, is_present in zip(markers, present, strict=False) if is_present] or None
-    return replace(problem, n_types=int(present.sum()), known_profiles=known, markers=markers)
+    markers = list(compress(problem.markers or (), present)) or None
+    lineages = list(compress(problem.lineages or (), present)) or None
+    return replace(problem, n_types=int(present.sum()), known_profiles=known, markers=markers, lineages=lineages)
 
 
 def _in_order(fit: FreeFit, problem: FreeProblem, present: Bools) -> FreeFit:
@@ -101,4 +104,5 @@ def _in_order(fit: FreeFit, problem: FreeProblem, present: Bools) -> FreeFit:
         "unresolved_types": np.sort(np.concatenate([[], *shared])).astype(int) - 1,
         "absent_types": np.flatnonzero(~present),
     }
-    return FreeFit(arranged(fit.proportions), profiles, None if fit.draws is None else arranged(fit.draws), details)
+    draws, sizes = (None if values is None else arranged(values) for values in (fit.draws, fit.sizes))
+    return FreeFit(arranged(fit.proportions), profiles, draws, details, sizes)

@@ -31,6 +31,8 @@ class PreparationConstants:
     list_quantile: float = 0.6
     #: ...is below this fraction of the mean expressed gene, or of the median list.
     silent_level: float = 0.02
+    #: A silent list still counts if its genes correlate more than each of this many lists of equally low genes.
+    n_null_lists: int = 40
     #: An array's background is this quantile of the genes' means, in tables of more genes than `genome_wide`.
     background_quantile: float = 0.05
     genome_wide: int = 5000
@@ -111,6 +113,9 @@ class PreparationConstants:
     most_counting_values: int = 4_000_000
     #: A component nearer to the noise than this many times the edge has normal loadings, whatever it is.
     strong_component: float = 3
+    #: A component is lacking in a sample below this fraction of its mean. If it is in over this fraction of the
+    #: samples, on average, the components may be donors.
+    lacking: float = 0.1
 
 
 @dataclass(frozen=True)
@@ -138,11 +143,11 @@ class SimplexConstants:
     genes_per_corner: int = 100
     #: Successive projection discounts a gene's distance by this many standard deviations...
     discount: float = 2
-    #: ...and passes over genes within this fraction of the largest distance.
+    #: ...and passes over genes within this fraction of the largest distance, which would give a flat simplex.
     least_distance: float = 0.05
     #: The least standard deviation of a gene's position when genes are ranked.
     least_deviation: float = 0.01
-    #: The largest correction for selection bias, in standard deviations.
+    #: The largest correction for selection bias, in standard deviations. Genes that tie would make it infinite.
     most_selection_bias: float = 3
     #: The variance of a ratio whose expected value is 0, relative to that of one whose expected value is 1.
     baseline_variance: float = 0.05
@@ -162,10 +167,6 @@ class SimplexConstants:
     smoothing: tuple[float, float] = (0.03, 0.005)
     #: The optimiser's unit step in barycentric units.
     step: float = 0.02
-    #: The scale of the pseudo-Huber penalty on a negative proportion, relative to the type's mean proportion...
-    negativity_scale: float = 0.03
-    #: ...and its weight in genes: a sample's proportions average over thousands of them.
-    negativity_weight: float = 10
     #: Added to a gene's variance when a known profile is regressed on the genes' positions.
     platform_variance: float = 0.01
     #: A list of markers belongs to a corner that gives this fraction of its expression.
@@ -181,11 +182,7 @@ class SimplexConstants:
     #: A draw leaves a type at least this fraction of its mean proportion.
     least_drawn_scale: float = 0.1
 
-    # Whether corners are cell types, although the samples vary in further ways.
-    #: A type is lacking in a sample below this fraction of its mean. Donors lack each other; types lack in at most
-    #: this fraction of the samples.
-    lacking: float = 0.1
-    #: The least mean skewness of the genes' loadings on the corners.
+    #: The least mean skewness of the genes' loadings on corners that count as cell types despite other variation.
     least_skewness: float = 0.25
 
 
@@ -199,21 +196,26 @@ class MarkerConstants:
     #: ...and is at least this fraction of the sample's total.
     least_size: float = 0.1
 
+    # The mean-variance trend: a running median over one in `trend_windows` of the genes.
+    trend_windows: int = 15
+    #: The trend and the regression of genes on the scores use this many genes, spread over all levels.
+    n_genes: int = 3000
+
     # Finding markers.
     most_samples: int = 300
     #: The number of independent components, and of markers taken from each.
     n_components: int = 20
     n_markers: int = 50
     #: Added to a ratio before its logarithm.
-    pseudocount: float = 0.07
-    #: The mean-variance trend is a running median over one in this many of the genes.
-    trend_windows: int = 15
-    #: Powers: of the trend in a gene's weight, and of the level and the variability in a marker's rank.
-    trend_power: float = 0.25
-    rank_level_power: float = 0.12
-    rank_variability_power: float = 0.2
-    #: A component's merit is its skewness, plus `level_merit` times its markers' log level, less `overlap_penalty`
-    #: times its squared correlation with each type so far.
+    pseudocount: float = 0.1
+    #: The weight of the trend in the moderated variance by which a gene is standardised.
+    trend_weight: float = 0.25
+    #: A gene is ranked by its log loading plus this times its log level: low genes load highly by chance.
+    level_rank: float = 0.12
+    #: A component's merit is its skewness, plus `level_merit` times its markers' log level, plus `coherence_merit`
+    #: times the log standard deviation of their standardised mean, less `overlap_penalty` times its squared
+    #: correlation with each type so far, with the sign kept: types exclude each other.
+    coherence_merit: float = 1
     level_merit: float = 0.2
     overlap_penalty: float = 1.3
     #: Components whose loadings correlate more than this are one.
@@ -224,25 +226,36 @@ class MarkerConstants:
     free_steps: int = 2
 
     # Scores.
-    #: A marker's weight rises with its level to this power.
-    weight_power: float = 0.15
-    #: Its residual variance is increased by this many times its list's median one.
-    moderation: float = 2
+    #: The weight of the trend in a marker's moderated residual variance.
+    moderation: float = 2 / 3
     n_iterations: int = 4
-    #: Markers that other types express too are attenuated. This quantile of a list's slopes measures that.
-    pure_quantile: float = 0.8
     #: The least score, relative to the type's mean.
-    least_score: float = 0.02
+    least_score: float = 1e-3
     #: A marker has `held` if it correlates this well with the others of its list.
     least_correlation: float = 0.3
+    #: Fewer samples than this say nothing of how genes vary together.
+    least_samples: int = 4
 
-    # Mean proportions.
-    #: The ridge of the regression of all genes on the standardised scores, and the least coefficient.
+    # Mean proportions. Errors are standard deviations of logarithms.
+    #: The ridge of the regression of genes on the standardised scores.
     ridge: float = 0.02
-    least_coefficient: float = 0.005
-    #: A type's mean proportion rises with this quantile of its markers' levels, to this power.
-    level_quantile: float = 0.1
-    level_power: float = 0.3
+    #: The log mean coefficient rises with the log proportion at this slope, with this error. Its variance is
+    #: ``1 + types / (samples - types)`` times as large in a small cohort.
+    coefficient_slope: float = 0.45
+    coefficient_error: float = 0.35
+    #: The error of a list's median level as a measure of its proportion, if its genes' usual levels are unknown, and
+    #: if they are known; and the error that each gene adds.
+    level_error: float = 1.0
+    known_level_error: float = 0.3
+    gene_error: float = 2.0
+    #: The errors of the coefficient and the level are this many times as large for markers that were found blind.
+    blind_inflation: float = 1.5
+    #: The spread of types' proportions around equal ones, and around those that are usual in their tissue.
+    prior_spread: float = 1.0
+    usual_spread: float = 0.7
+    #: The degrees of freedom of these priors and errors, but for those of known levels, and the steps of EM.
+    freedom: float = 4
+    n_steps: int = 10
 
     # Profiles.
     #: The prior mean of the fraction of a marker that comes from its own type, beyond that type's proportion.
@@ -253,8 +266,7 @@ class MarkerConstants:
     prior_offset: float = 0.05
 
     # Intervals.
-    #: The standard error of a log mean proportion, and that of a log score over its standard deviation, on cohorts.
-    mean_error: float = 0.75
+    #: The error of a log score over its standard deviation, on cohorts.
     score_error: float = 0.8
 
 

@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ...._utils.matrix import closure
+from ...._utils.matrix import closure, evenly_spaced
 from ...._utils.messages import warn
 from ...._utils.types import Floats, Ints
 from ....solvers import least_squares, solve
 from ..base import FreeFit, FreeProblem
-from .constants import SIMPLEX
+from .constants import MARKERS, PREPARATION, SIMPLEX
 from .facets import facet_errors, fit_facets, near_corners, outermost, without_selection_bias
 from .rank import excess
 from .subspace import Genes, Subspace, locate
@@ -59,6 +59,24 @@ class Corners:
         firsts = np.unique(self.of_type, return_index=True)[1]
         return replace(self, of_type=np.append(best, np.delete(self.of_type, firsts[best])))
 
+    @property
+    def are_exclusive(self) -> bool:
+        """Whether the corners occur in some samples each, as donors do, rather than in all."""
+        is_lacking = self.proportions < PREPARATION.lacking * self.proportions.mean(axis=0)
+        return bool(is_lacking.mean() > PREPARATION.lacking)
+
+    @property
+    def look_like_types(self) -> bool:
+        """Whether the corners occur together, and the genes' loadings on them are skewed, as markers make them."""
+        if self.are_exclusive:
+            return False
+        amounts = self.proportions / (self.proportions.mean(axis=0) + 1e-12)
+        rows = np.argsort(amounts[:, 0])[evenly_spaced(len(amounts), MARKERS.most_samples)]
+        logs, scores = (np.log(values[rows] + MARKERS.pseudocount) for values in (self.genes.ratios, amounts))
+        loadings = np.linalg.pinv(scores - scores.mean(axis=0), rtol=0.01) @ logs / (logs.std(axis=0) + 1e-6)
+        loadings -= loadings.mean(axis=1, keepdims=True)
+        return bool(np.mean((loadings / (loadings.std(axis=1, keepdims=True) + 1e-12)) ** 3) > SIMPLEX.least_skewness)
+
     def as_fit(self, problem: FreeProblem) -> FreeFit:
         membership = closure(np.eye(len(self.facets))[:, self.of_type])
         draws = _draw_proportions(self, membership, problem) if problem.n_draws else None
@@ -81,7 +99,7 @@ def _fit_simplex(genes: Genes, subspace: Subspace, known: Floats | None) -> tupl
     is_bounded = genes.assay.is_bounded
     spike = SIMPLEX.spike_of_probes if is_bounded else SIMPLEX.spike_of_genes
     impurity = SIMPLEX.impurity_of_probes if is_bounded else SIMPLEX.impurity_of_genes
-    improve = partial(fit_facets, points, covariances, axes=subspace.axes, spike=spike)
+    improve = partial(fit_facets, points, covariances, spike=spike)
     facets = improve(outermost(points, np.sqrt(np.einsum("gii->g", covariances) / size)))
     if known is not None:
         facets = improve(_pin_facets(facets, subspace, genes.ratios_of(known)), n_fixed=known.shape[1])

@@ -7,13 +7,13 @@ fall as steeply. So the genes' loadings on it are skewed, and the directions of 
 from __future__ import annotations
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from ...._stats.ica import skewness_ica
+from ...._stats.moderation import moderate
 from ...._utils.matrix import evenly_spaced
 from ...._utils.types import Floats, Ints
 from .constants import MARKERS
-from .scores import Cohort
+from .scores import Cohort, running_median
 from .subspace import Genes
 
 
@@ -22,22 +22,26 @@ def find_markers(cohort: Cohort, genes: Genes, count: int, taken: Floats) -> lis
     rows = np.argsort(cohort.sizes / cohort.x.sum(axis=1))[evenly_spaced(len(cohort.x), MARKERS.most_samples)]
     columns = genes.columns[np.argsort(genes.means)]
     logs, levels = np.log(cohort.ratios(columns, rows) + MARKERS.pseudocount), cohort.means[columns]
-    spreads = logs.std(axis=0) + 1e-6
-    trend = median_filter(spreads, max(len(spreads) // MARKERS.trend_windows, 5), mode="reflect")
-    units = (logs - logs.mean(axis=0)) / spreads
-
-    loadings = _skewed_loadings(
-        units / trend**MARKERS.trend_power, max(min(MARKERS.n_components, len(rows) - 1), count + taken.shape[1])
+    variances = logs.var(axis=0) + 1e-12
+    trend = running_median(variances)
+    units = (logs - logs.mean(axis=0)) / np.sqrt(
+        moderate(variances, 1 - MARKERS.trend_weight, trend, MARKERS.trend_weight)
     )
-    ranks = loadings * (levels**MARKERS.rank_level_power * (spreads / trend) ** MARKERS.rank_variability_power)[:, None]
+
+    n_components = max(min(MARKERS.n_components, len(rows) - 1), count + taken.shape[1])
+    loadings = _skewed_loadings(units / np.sqrt(trend), n_components)
+    loadings = np.hstack([loadings, -loadings])  # two types that trade places are the ends of one component
+    ranks = loadings * levels[:, None] ** MARKERS.level_rank
     size = min(MARKERS.n_markers, max(1, len(columns) // (4 * count)))
     lists = np.argpartition(-ranks, size - 1, axis=0)[:size].T
     scores = np.column_stack([units[:, lists].mean(axis=2), np.log(taken[rows] + MARKERS.pseudocount)])
     with np.errstate(invalid="ignore", divide="ignore"):
-        overlap = np.maximum(np.nan_to_num(np.corrcoef(scores.T)), 0)[:, : len(lists)] ** 2
+        correlations = np.nan_to_num(np.corrcoef(scores.T))[:, : len(lists)]
+    overlap = correlations * np.abs(correlations)
     likeness = loadings.T @ loadings / len(loadings)
 
     merit = np.mean(loadings**3, axis=0) + MARKERS.level_merit * np.log(levels[lists]).mean(axis=1)
+    merit += MARKERS.coherence_merit * np.log(scores[:, : len(lists)].std(axis=0) + 1e-9)
     merit -= MARKERS.overlap_penalty * overlap[len(lists) :].sum(axis=0)
     chosen = []
     for _ in range(count):

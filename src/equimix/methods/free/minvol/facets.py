@@ -59,12 +59,9 @@ def facet_noise(facets: Floats, covariances: Floats) -> Floats:
 
 
 @serial_blas()
-def fit_facets(
-    points: Floats, covariances: Floats, facets: Floats, *, axes: Floats, spike: float, n_fixed: int = 0
-) -> Floats:
+def fit_facets(points: Floats, covariances: Floats, facets: Floats, *, spike: float, n_fixed: int = 0) -> Floats:
     """Lay the facets through the points that lie on them, and otherwise close around the points.
 
-    The simplex cannot close so far that a sample's amounts, ``axes @ inv(facets)``, turn negative.
     ``spike`` is how many points lie on a facet for each one that lies within a standard deviation inside it.
     The first ``n_fixed`` facets keep their place.
     """
@@ -80,7 +77,7 @@ def fit_facets(
         best = minimize(
             _loss,
             np.zeros(moves.shape[1]),
-            args=(moves, points @ facets.T, noise, axes @ np.linalg.inv(facets), spike),
+            args=(moves, points @ facets.T, noise, spike),
             jac=True,
             method="L-BFGS-B",
             options={"maxiter": 300, "ftol": tolerance, "gtol": 1e-8, "maxcor": 30},
@@ -89,9 +86,7 @@ def fit_facets(
     return facets
 
 
-def _loss(
-    step: Floats, moves: Floats, coordinates: Floats, noise: Floats, amounts: Floats, spike: float
-) -> tuple[float, Floats]:
+def _loss(step: Floats, moves: Floats, coordinates: Floats, noise: Floats, spike: float) -> tuple[float, Floats]:
     n_points, size = coordinates.shape
     change = np.eye(size) + (moves @ step).reshape(size, size)
     inverse = np.linalg.inv(change)
@@ -107,11 +102,6 @@ def _loss(
     slope /= spread
     widening = ((slope * depth / spread).T @ noise.reshape(n_points, -1)).reshape(size, size, size)
     gradient = slope.T @ coordinates - np.einsum("kij,kj->ki", widening, change) - penalty * inverse.T
-    amounts = amounts @ inverse
-    deficit = np.minimum(amounts, 0) / SIMPLEX.negativity_scale
-    softened = np.sqrt(1 + deficit**2)
-    loss += SIMPLEX.negativity_weight * (softened - 1).sum()
-    gradient -= SIMPLEX.negativity_weight * amounts.T @ (deficit / softened / SIMPLEX.negativity_scale) @ inverse.T
     return loss / n_points, gradient.ravel() @ moves / n_points
 
 

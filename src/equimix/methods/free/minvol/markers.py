@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...._utils.matrix import closure
-from ..base import FreeFit, FreeProblem
+from ...._utils.messages import Function, InputError, Parameter
+from ...._utils.types import Floats
+from ..base import FreeFit, FreeProblem, Lineage
 from .base import PreparedMethod
 from .constants import MARKERS
 from .discovery import find_markers
+from .levels import log_mean_proportions, rna_per_cell
 from .presence import specific_genes
-from .scores import Cohort, Score, marker_scores, mean_proportions, ridge_profiles
+from .scores import Cohort, Score, marker_scores, ridge_profiles
 from .subspace import Genes
 
 
@@ -26,10 +29,18 @@ class Markers(PreparedMethod):
     1. **Size factors**, by the median of ratios.
     2. **Markers** are the user's, or a known profile's specific genes, or the genes that load most on the independent
        components of ``log(r)`` with most skewness.
-    3. **Scores.** ``a[n, k] = 1 + sqrt(attenuation[k]) * sum_g w[g] * (r[n, g] - 1)``, with weights that sum to 1 and
-       fall with a marker's residual variance. The attenuation is an upper quantile of the markers' slopes on the score.
-    4. **Mean proportions.** With ``b[g, k] >= 0`` from the ridge regression of ``r[:, g]`` on the scores,
-       ``m[k] = mean_g(b[g, k]) / attenuation[k]^2 * level[k]^level_power``. The proportions are ``a * m``, closed.
+    3. **Scores.** ``a[n, k]`` is the mean of the markers' ``r[n, g]``, weighted by their moderated residual variances.
+    4. **Mean proportions.** Their logarithms ``t[k]`` are the posterior mean under a normal prior and these
+       measurements, each with a constant ``c`` of its own and a normal error::
+
+           log(mean_g(R2[g] * b[g, k]) / attenuation[k]) = slope * t[k] + c1 + error
+           median_g(log(mean[g] / usual level[g]))        = t[k] + c2 + error
+           median_g(log(mean[g]))                         = t[k] + c3 + error
+
+       In the first, ``b[g] >= 0`` are the coefficients of any gene on the scores, and the attenuation is the mean
+       square of the markers' slopes. The second is over a type's built-in markers and the third over its others. The
+       prior is centred on the tissue's usual proportions for built-in types, and on equal ones otherwise. The
+       proportions are ``a * exp(t)``, scaled to sum to 1.
     5. **Profiles.** Non-negative ridge regression of all genes on the proportions, towards equal expression.
 
     The constants are explained in ``equimix.methods.free.minvol.constants.MarkerConstants``.
@@ -50,19 +61,53 @@ class Markers(PreparedMethod):
 
     def fit_prepared(self, problem: FreeProblem, genes: Genes) -> FreeFit:
         cohort = Cohort.of(problem.x)
-        scores = _scores(problem, cohort, genes)
-        amounts = np.column_stack([1 + (one.amounts - 1) * one.attenuation**0.5 for one in scores])
-        amounts = np.maximum(amounts, MARKERS.least_score)
-        amounts /= amounts.mean(axis=0)
-        cells = closure(amounts * mean_proportions(cohort, genes, scores))
-        profiles = ridge_profiles(cohort, cells, scores)
+        mixing = Mixing.of(problem, cohort, genes)
+        profiles = ridge_profiles(cohort, mixing.proportions, mixing.scores)
         totals = profiles.sum(axis=0)
-        proportions, draws = closure(cells * totals), None
+        proportions, draws = closure(mixing.proportions * totals), None
         if problem.n_draws:
-            spread = np.hypot(MARKERS.mean_error, MARKERS.score_error * np.log(amounts).std(axis=0))
-            draws = closure(proportions * problem.rng.lognormal(0, spread, (problem.n_draws, 1, len(scores))))
+            errors = problem.rng.multivariate_normal(np.zeros(len(totals)), mixing.covariance, (problem.n_draws, 1))
+            draws = closure(proportions * np.exp(errors))
         details = {"n_components": problem.n_types, "n_batch_effects": 0, "model": "markers"}
-        return FreeFit(proportions, profiles / totals * problem.x.sum(axis=1).mean(), draws, details)
+        profiles *= problem.x.sum(axis=1).mean() / totals
+        return FreeFit(proportions, profiles, draws, details, sizes=totals * mixing.sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixing:
+    """Stages 2 to 4: the proportions of the samples after their size factors."""
+
+    scores: list[Score]
+    proportions: Floats
+    #: Of the errors of a sample's log proportions.
+    covariance: Floats
+    #: RNA per cell, as far as it is known.
+    sizes: Floats
+
+    @classmethod
+    def of(cls, problem: FreeProblem, cohort: Cohort, genes: Genes) -> Mixing:
+        lineages = [*(problem.lineages or ()), *[None] * problem.n_types][: problem.n_types]
+        _require_evidence(len(problem.x), lineages)
+        scores = _scores(problem, cohort, genes)
+        amounts = np.maximum(np.column_stack([one.amounts for one in scores]), MARKERS.least_score)
+        amounts /= amounts.mean(axis=0)
+        n_named = len(problem.markers or ()) + problem.n_known
+        log_means, covariance = log_mean_proportions(cohort, genes.columns, scores, lineages, n_named)
+        covariance += np.diag(MARKERS.score_error * np.log(amounts).std(axis=0)) ** 2
+        return cls(scores, closure(amounts * np.exp(log_means - log_means.max())), covariance, rna_per_cell(lineages))
+
+
+def _require_evidence(n_samples: int, lineages: list[Lineage | None]) -> None:
+    needed = min(MARKERS.least_samples, len(lineages))
+    if n_samples < needed and 2 * sum(map(bool, lineages)) <= len(lineages):
+        raise InputError(
+            f"These markers' usual levels are unknown, so they need at least {needed} samples, not {n_samples}. "
+            "Add samples, give a built-in list such as ",
+            Parameter("markers", "blood"),
+            ", or use ",
+            Function("tl.deconvolve"),
+            " with a reference.",
+        )
 
 
 def _scores(problem: FreeProblem, cohort: Cohort, genes: Genes) -> list[Score]:

@@ -8,9 +8,10 @@ from ...._utils.matrix import closure
 from ...._utils.types import Bools, Floats, Ints
 from ..base import FreeProblem
 from ..selection import moments, top
-from .constants import PREPARATION
+from .constants import MARKERS, PREPARATION
 from .corners import Corners
 from .rank import is_mixture, supported_subspace
+from .scores import Cohort
 from .subspace import informative_genes
 
 
@@ -33,7 +34,7 @@ def specific_genes(problem: FreeProblem) -> list[Ints]:
 def are_present(problem: FreeProblem) -> Bools:
     """For each type with a known profile or with markers."""
     if problem.markers is not None:
-        return _are_expressed(problem.x.mean(axis=0), problem.markers)
+        return _are_marked(problem, problem.markers)
     if problem.known_profiles is None:
         return np.zeros(0, dtype=bool)
     if problem.assay.is_bounded:
@@ -64,6 +65,35 @@ def _have_corners(known: Floats, corners: Corners) -> Bools:
         np.max([np.median(known[genes] / (own[genes, None] + 1e-300), axis=0) for genes, own in purest], axis=0)
         > PREPARATION.corner_level
     )
+
+
+def _are_marked(problem: FreeProblem, markers: list[Ints]) -> Bools:
+    """Low markers still measure a rare type if their usual levels are known, or if they vary together."""
+    present = _are_expressed(problem.x.mean(axis=0), markers)
+    if present.any() and not present.all():
+        cohort, lineages = Cohort.of(problem.x), problem.lineages or [None] * len(markers)
+        for number in np.flatnonzero(~present):
+            present[number] = lineages[number] is not None or _vary_together(cohort, markers[number])
+    return present
+
+
+def _vary_together(cohort: Cohort, genes: Ints) -> bool:
+    """Whether the genes correlate more than any of the lists of their neighbours in level, which share a background."""
+    if len(genes) < 2 or len(cohort.x) < MARKERS.least_samples:
+        return False
+
+    def correlation(columns: Ints) -> float:
+        units = np.sqrt(cohort.ratios(columns))
+        units = (units - units.mean(axis=0)) / (units.std(axis=0) + 1e-12)
+        return float((units.sum(axis=1).var() / len(columns) - 1) / (len(columns) - 1))
+
+    others = np.setdiff1d(np.flatnonzero(cohort.means), genes)
+    others = others[np.argsort(cohort.means[others], kind="stable")]
+    places = np.searchsorted(cohort.means[others], cohort.means[genes]) + np.arange(len(genes))
+    shifts = len(genes) * (np.arange(PREPARATION.n_null_lists) - PREPARATION.n_null_lists // 2)
+    places = np.clip(places, -shifts[0], None)
+    null = [correlation(others.take(places + shift, mode="wrap")) for shift in shifts]
+    return correlation(genes) > max(MARKERS.least_correlation**2, *null)
 
 
 def _are_expressed(means: Floats, markers: list[Ints]) -> Bools:

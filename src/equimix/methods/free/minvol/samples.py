@@ -28,7 +28,7 @@ class DistinctSamples:
     @classmethod
     def of(cls, problem: FreeProblem) -> DistinctSamples:
         groups = np.arange(len(problem.x))
-        if len(groups) > PREPARATION.most_compared or problem.x.shape[1] < 2 * min(
+        if not problem.n_types < len(groups) <= PREPARATION.most_compared or problem.x.shape[1] < 2 * min(
             len(groups), PREPARATION.most_predictors
         ):
             return cls(groups)
@@ -40,7 +40,12 @@ class DistinctSamples:
 
     @property
     def are_all(self) -> bool:
-        return bool(self.groups.max() + 1 == len(self.groups))
+        return np.array_equal(self.groups, np.arange(len(self.groups)))
+
+    def with_outliers(self) -> DistinctSamples:
+        """With a group of its own for each outlier."""
+        is_outlier = self.groups < 0
+        return DistinctSamples(np.where(is_outlier, self.groups.max() + is_outlier.cumsum(), self.groups))
 
     def merge(self, x: Floats) -> Floats:
         """The mean of each group, without its missing values."""

@@ -7,13 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...._utils.matrix import evenly_spaced
 from ...._utils.messages import InputError, Parameter, Part, warn
 from ...._utils.types import Modality
 from ..base import FreeFit, FreeProblem
 from .base import PreparedMethod
 from .batches import without_batches
-from .constants import MARKERS, PREPARATION, SIMPLEX
+from .constants import PREPARATION, SIMPLEX
 from .corners import Corners
 from .rank import eigenvalue_ratios, has_residual_component, is_mixture, supported_subspace, widened
 from .subspace import Genes, Subspace, find_subspace
@@ -35,7 +34,7 @@ class Simplex(PreparedMethod):
     3. **Positions.** The genes nearest each corner are placed by weighted least squares, and corrected for their
        selection by Tweedie's formula.
     4. **Facets.** With ``d[g, k] = b[g, k] / sd(b[g, k])``, and ``Phi`` and ``phi`` the normal distribution and
-       density, they maximise, under a penalty on negative ``a``::
+       density, they maximise::
 
            sum_gk log(Phi(d[g, k]) + spike * phi(d[g, k])) - volume_penalty * log(volume)
 
@@ -60,6 +59,12 @@ class Simplex(PreparedMethod):
     modalities: ClassVar[tuple[Modality, ...]] = ("expression", "methylation")
 
     def fit_prepared(self, problem: FreeProblem, genes: Genes) -> FreeFit:
+        if len(problem.x) < problem.n_types:
+            raise InputError(
+                f"A simplex of {problem.n_types} types needs as many samples. Add some, or use ",
+                Parameter("method", "markers"),
+                ".",
+            )
         components = Components.of(problem, genes)
         corners = Corners.find(problem, components.genes, components.subspace).named_by(problem.markers)
         if corners is None:
@@ -117,16 +122,3 @@ class Components:
         fit = corners.as_fit(problem)
         details = {"n_components": self.subspace.size, "signal_to_noise": self.signal_to_noise}
         return replace(fit, details=fit.details | details | {"n_batch_effects": self.n_batches, "model": "simplex"})
-
-
-def look_like_types(corners: Corners) -> bool:
-    """Whether the corners have skewed loadings, and occur in all samples rather than in some each, as donors would."""
-    proportions = corners.proportions
-    amounts = proportions / (proportions.mean(axis=0) + 1e-12)
-    if np.mean(amounts < SIMPLEX.lacking) > SIMPLEX.lacking:
-        return False
-    rows = np.argsort(proportions[:, 0])[evenly_spaced(len(proportions), MARKERS.most_samples)]
-    logs, scores = (np.log(values[rows] + MARKERS.pseudocount) for values in (corners.genes.ratios, amounts))
-    loadings = np.linalg.pinv(scores - scores.mean(axis=0), rtol=0.01) @ logs / (logs.std(axis=0) + 1e-6)
-    loadings -= loadings.mean(axis=1, keepdims=True)
-    return bool(np.mean((loadings / (loadings.std(axis=1, keepdims=True) + 1e-12)) ** 3) > SIMPLEX.least_skewness)
