@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import product
+from typing import NamedTuple
 from unittest.mock import patch
 
 import anndata as ad
@@ -12,15 +14,35 @@ from common import SHARED, main, read, show
 
 # isort: split
 import differences
+import situations
 from score import problem, type_profiles
 
 import equimix as em
+from equimix._utils.matrix import closure
 
 N_SAMPLES, N_CELLS, N_SPLITS = 60, 1000, 4
 ABUNDANT = 0.05  # of the cells
 EXPRESSED_CPM = 100
 FLOOR_CPM = 20
-CASES, N_SEEDS, N_PERMUTATIONS = SHARED / "cases" / "based", 4, 200
+CASES, N_SEEDS, N_PERMUTATIONS, N_GENES = SHARED / "cases" / "based", 2, 40, 4000
+ISLET_TYPES = ["alpha", "beta", "delta", "gamma", "acinar", "ductal"]
+REAL_DESIGNS = [
+    "halves",
+    "5 a group",
+    "8 against the rest",
+    "nearly confounded batch",
+    "skewed trait",
+    "three groups",
+    "shallow cases",
+]
+COMBINED = {
+    "noisy few, visits": situations.Situation(sizes=(24, 8), noise=(1, 2), visits=4),
+    "five pairs": situations.Situation(sizes=(5, 5), pairs=1),
+    "shallow, induced, outliers": situations.Situation(depth=(3e6, 3e5), induced=True, outliers=True),
+    "purity, shallow, induced": situations.Situation(tumour=(0.3, 0.6), depth=(3e6, 3e5), induced=True),
+    "tumours, noisy few": situations.Situation(sizes=(40, 10), noise=(1, 1.5), tumour=(0.5, 0.5)),
+    "purity, pairs": situations.Situation(sizes=(16, 16), tumour=(0.15, 0.6), pairs=1),
+}
 COMPARE = {"by": "group", "control": "control", "covariates": ["batch"]}
 
 
@@ -55,56 +77,158 @@ def designs(share: float) -> Iterator[tuple[str, Callable[..., differences.Study
     yield "shifted type missing", lambda *arguments: without_a_type(study(*arguments), 2)
 
 
-def planted_studies() -> Iterator[tuple[str, bool, differences.Study, ad.AnnData]]:
-    for share in (0.08, 0):
-        for seed in range(1, N_SEEDS + 1):
-            real = differences.real_study(CASES / "sdy420_pbmc3k", seed, share)
-            yield "real samples", bool(share), real, differences.deconvolved(real)
-            for (label, make), name in ((design, name) for design in designs(share) for name in differences.SIMULATED):
-                study = make(CASES / name, seed)
-                if pd.crosstab(study.bulk.obs["group"], study.bulk.obs["batch"]).min().max() > 0:  # else not estimable
-                    yield label, bool(share), study, differences.deconvolved(study)
+class Trial(NamedTuple):
+    """A deconvolved cohort, how to test it, and the truth as types x genes for each unit of the first contrast."""
+
+    bulk: ad.AnnData
+    options: dict
+    changed: pd.DataFrame
+    part: pd.DataFrame
+
+
+def score(trial: Trial) -> dict[str, float]:
+    table = em.tl.differential_expression(trial.bulk, **trial.options)
+    table = table[table["contrast"] == table["contrast"].cat.categories[0]]
+    types = trial.changed.index.union(table["cell_type"].cat.categories, sort=False)
+    changed, part = (frame.reindex(types, fill_value=0) for frame in (trial.changed, trial.part))
+    is_changed = (changed != 0).any()
+    if "other" in types.difference(trial.changed.index):  # a change in all types is one in `other` too
+        changed.loc["other"] = trial.changed.iloc[0] * (trial.changed != 0).all()
+    called, genes = table[table["qvalue"] < 0.05], table.loc[table["gene_qvalue"] < 0.05, "gene"].unique()
+    rows = types.get_indexer(called["cell_type"]), changed.columns.get_indexer(called["gene"])
+    truth, is_findable = changed.to_numpy()[rows], ((changed != 0) & (part > 0.1)).to_numpy()
+    if not is_changed.any():
+        return {"null calls": len(called)}
+    return {
+        "fdr": np.sum(truth == 0) / max(1, len(truth)),
+        "power": is_findable[rows].sum() / is_findable.sum(),
+        "gene fdr": np.sum(~is_changed[genes]) / max(1, len(genes)),
+        "coverage": (called["lower"].le(truth) & called["upper"].ge(truth))[truth != 0].mean(),
+    }
+
+
+def show_scores(title: str, trials: Iterator[tuple[str, Trial]]) -> None:
+    rows = [{"design": label, **score(trial)} for label, trial in trials]
+    show(title, pd.DataFrame(rows).groupby("design", sort=False).mean())
+
+
+def simulated_trials() -> Iterator[tuple[str, Trial]]:
+    for share, seed, name in product((0.08, 0), range(1, N_SEEDS + 1), differences.SIMULATED):
+        for label, make in designs(share):
+            study = make(CASES / name, seed)
+            if pd.crosstab(study.bulk.obs["group"], study.bulk.obs["batch"]).min().max() > 0:  # else not estimable
+                yield label, Trial(differences.deconvolved(study), COMPARE, study.changed, study.part)
+        study = differences.simulated_study(CASES / name, seed, share)
+        yield "own proportions", Trial(study.bulk, COMPARE | {"key": study.shares}, study.changed, study.part)
+        for label, situation in COMBINED.items():
+            trial = situations.trial(CASES / name, situation, 100 + seed, share)
+            study, options = trial.study, {"by": "group", "control": "control", **trial.options}
+            yield label, Trial(differences.deconvolved(study), options, study.changed, study.part)
 
 
 def planted() -> None:
-    rows = []
-    for label, has_changes, study, bulk in planted_studies():
-        table = em.tl.differential_expression(bulk, **COMPARE)
-        found = differences.discoveries(study, table.pivot_table("qvalue", "cell_type", "gene", observed=True))
-        called = table[table["qvalue"] < 0.05]
-        truth = study.changed.stack().loc[list(zip(called["cell_type"], called["gene"], strict=True))].to_numpy()
-        found["coverage"] = called["lower"].le(truth).mul(called["upper"].ge(truth))[truth != 0].mean()
-        rows.append({"design": label, **(found if has_changes else {"null calls": found["calls"]})})
-    show("Planted changes, at q < 0.05", pd.DataFrame(rows).groupby("design", sort=False).mean())
+    show_scores("Simulated cohorts, at q < 0.05", simulated_trials())
 
 
 def islets() -> ad.AnnData:
     bulk, profiles = read("data/bulk_fadista_islets").copy(), type_profiles(read("data/pure_baron_pancreas"))
-    em.tl.deconvolve(bulk, profiles.loc[["alpha", "beta", "delta", "gamma", "acinar", "ductal"]], unit="rna")
+    em.tl.deconvolve(bulk, profiles.loc[ISLET_TYPES], unit="rna")
     return bulk
 
 
-def real_cohorts() -> dict[str, ad.AnnData]:
-    blood, arthritis = problem(CASES / "sdy420_pbmc3k", "based"), read("data/meth_bulk_toast_arthritis").copy()
-    em.tl.deconvolve(blood.bulk, blood.reference)
-    em.tl.deconvolve(arthritis, type_profiles(read("data/meth_pure_reinius_blood")), modality="methylation")
-    return {"sdy420_pbmc3k": blood.bulk, "bulk_fadista_islets": islets(), "meth_bulk_toast_arthritis": arthritis}
+@cache
+def real_cohorts() -> dict[str, tuple[ad.AnnData, Callable[[ad.AnnData], None]]]:
+    """Each cohort with its result, and the way to fit it again."""
+    blood, colon = problem(CASES / "sdy420_pbmc3k", "based"), "cases/unknown/colon_tcga"
+    pancreas = type_profiles(read("data/pure_baron_pancreas")).loc[ISLET_TYPES]
+    sorted_blood = type_profiles(read("data/meth_pure_reinius_blood"))
+    cohorts = {
+        "arrays": (blood.bulk, blood.reference),
+        "islets": (read("data/bulk_fadista_islets"), pancreas),
+        "tumours": (read(f"{colon}/bulk"), read(f"{colon}/reference")),
+        "methylation": (read("data/meth_bulk_toast_arthritis"), sorted_blood),
+    }
+    fits = {}
+    for name, (bulk, reference) in cohorts.items():
+        if bulk.n_vars > N_GENES:
+            bulk = bulk[:, np.sort(np.argsort(-bulk.to_df().median().to_numpy())[: 2 * N_GENES : 2])]
+        fit = partial(em.tl.deconvolve, reference=reference, unit="rna")
+        fit(bulk := bulk.copy())
+        fits[name] = bulk, fit
+    return fits
+
+
+def draw_design(label: str, n_samples: int, rng: np.random.Generator) -> tuple[pd.DataFrame, dict]:
+    """Annotations for some of the samples, with each one's ``dose`` of the planted change, and the tests' options."""
+    n_samples = {"5 a group": 10}.get(label, n_samples)
+    order = np.arange(n_samples)
+    obs = pd.DataFrame({"dose": 1.0 * (order < 8 if label == "8 against the rest" else order % 2)})
+    obs["group"], options = np.where(obs["dose"], "case", "control"), {"by": "group", "control": "control"}
+    if label == "nearly confounded batch":
+        obs["batch"] = np.where((obs["dose"] > 0) != (order < 6), "a", "b")
+        options["covariates"] = "batch"
+    elif label == "skewed trait":
+        obs["dose"] = (trait := rng.lognormal(0, 1, n_samples)) / trait.std() / 3
+        options = {"by": "dose"}
+    elif label == "three groups":
+        obs["group"] = np.where(order % 6 == 0, "third", obs["group"])
+    return obs, options
+
+
+def real_trial(name: str, label: str, share: float, rng: np.random.Generator) -> Trial:
+    """Changes are planted in each type's part of a gene, as the first fit has it."""
+    whole, fit = real_cohorts()[name]
+    obs, options = draw_design(label, whole.n_obs, rng)
+    bulk = whole[rng.permutation(whole.n_obs)[: len(obs)]].copy()
+    bulk.obs, dose, x = obs.set_axis(bulk.obs_names), obs[["dose"]].to_numpy(), bulk.to_df().to_numpy(float)
+    proportions, profiles = bulk.obsm["deconv"], bulk.varm["deconv"].T.fillna(0)
+    is_beta = name == "methylation"
+    weights = np.ones(profiles.shape) if is_beta else closure(profiles.to_numpy())
+    parts = closure(proportions.to_numpy()[:, :, None] * weights, axis=1)
+    part = pd.DataFrame(parts.mean(axis=0), profiles.index, profiles.columns)
+    known = part.loc[:, profiles.any()]
+    changed = differences.plant(known, rng, share).reindex(columns=part.columns, fill_value=0)
+    if name == "tumours":  # the parts of the unknown content are not known, so changes are in all types
+        changed *= (changed != 0).all()
+    batch = np.outer(obs.get("batch", obs["dose"]) == "a", rng.normal(0, 1, bulk.n_vars))
+    if is_beta:
+        changed = changed.abs() * np.sign(0.5 - x.mean(axis=0)) / 6
+        x = np.clip(x + dose * (parts * changed.to_numpy()).sum(axis=1) + 0.01 * batch, 0, 1)
+    else:
+        factors = (parts * 2 ** (dose[..., None] * changed.to_numpy())).sum(axis=1) * np.exp(0.2 * batch)
+        x = x * factors if name != "islets" else rng.poisson(x * factors)
+    bulk.X, settings = x.astype("f4"), {}
+    if label == "shallow cases" and is_beta:
+        reads = rng.poisson(np.where(dose, 8, 40) * rng.lognormal(0, 0.5, x.shape))
+        bulk.X, bulk.layers["reads"], settings = rng.binomial(reads, x) / reads.clip(1), reads, {"coverage": "reads"}
+    elif label == "shallow cases":
+        bulk.X = rng.poisson(closure(x) * np.where(dose, 5e4, 2e6)).astype("f4")
+    fit(bulk, **settings)
+    return Trial(bulk, options, changed, part)
+
+
+def real_trials() -> Iterator[tuple[str, Trial]]:
+    rng = np.random.default_rng(0)
+    for name, label, share in product(real_cohorts(), REAL_DESIGNS, [0.08] * 2 * N_SEEDS + [0] * N_SEEDS):
+        yield f"{name}, {label}", real_trial(name, label, share, rng)
+
+
+def complications() -> None:
+    show_scores("Changes planted in real cohorts, at q < 0.05", real_trials())
 
 
 def permutations() -> None:
     rng, rows = np.random.default_rng(0), []
-    for name, whole in real_cohorts().items():
-        for n_samples in (whole.n_obs, 10):
-            for _ in range(N_PERMUTATIONS):
-                bulk = whole[rng.permutation(whole.n_obs)[:n_samples]].copy()
-                bulk.obs["group"] = np.where(np.arange(n_samples) % 2, "case", "control")
-                genes, shares = (
-                    em.tl.differential_expression(bulk, "group"),
-                    em.tl.differential_abundance(bulk, "group"),
-                )
-                least = {"expression": genes["qvalue"], "gene": genes["gene_qvalue"], "abundance": shares["qvalue"]}
-                rows.append({"cohort": name, "samples": n_samples} | {k: q.min() < 0.05 for k, q in least.items()})
-    show("Random groups with any call", pd.DataFrame(rows).groupby(["cohort", "samples"], sort=False).mean())
+    for (name, (whole, _)), label in product(real_cohorts().items(), REAL_DESIGNS[:-1]):
+        for _ in range(N_PERMUTATIONS):
+            obs, options = draw_design(label, whole.n_obs, rng)
+            bulk = whole[rng.permutation(whole.n_obs)[: len(obs)]].copy()
+            bulk.obs = bulk.obs.assign(**{column: obs[column].to_numpy() for column in obs})
+            genes, types = em.tl.differential_expression(bulk, **options), em.tl.differential_abundance(bulk, **options)
+            genes, types = (table[table["contrast"] == types["contrast"].iloc[0]] for table in (genes, types))
+            least = {"expression": genes["qvalue"], "gene": genes["gene_qvalue"], "abundance": types["qvalue"]}
+            rows.append({"cohort": name, "design": label} | {test: q.min() < 0.05 for test, q in least.items()})
+    show("Random groups with any call", pd.DataFrame(rows).groupby(["cohort", "design"], sort=False).mean())
 
 
 def real() -> None:
@@ -121,7 +245,7 @@ def real() -> None:
         ]
         bulk = em.sim.pseudobulk(cells.copy(), by=["donor", "condition"])
         rows[f"8 donors, paired; reference of {kept}"] = agreement(bulk, reference, np.array(sums), subject="donor")
-    for seed in range(N_SEEDS):
+    for seed in range(N_SPLITS):
         rng = np.random.default_rng(seed)
         held_out = cells.obs["donor"].isin(rng.permutation(cells.obs["donor"].unique())[:4]).to_numpy()
         reference = em.pp.reference(cells[~held_out & (cells.obs["condition"] == "ctrl").to_numpy()], donor="donor")
@@ -138,6 +262,7 @@ def agreement(bulk: ad.AnnData, reference: em.Reference, sums: np.ndarray, subje
     """``sums`` are the counts that were mixed: stimulated and not x types x genes."""
     em.tl.deconvolve(bulk, reference)
     table = em.tl.differential_expression(bulk, "condition", control="ctrl", subject=subject)
+    table = table[table["cell_type"].isin(reference.cell_types)].reset_index(drop=True)
     stim, ctrl = cpm(sums) + 20
     truth = np.log2(stim / ctrl)[table["cell_type"].cat.codes, bulk.var_names.get_indexer(table["gene"])]
     called, change = table["qvalue"] < 0.05, table["log2_fold_change"]
@@ -223,4 +348,4 @@ def expression() -> None:
 
 
 if __name__ == "__main__":
-    main(planted, real, permutations, expression)
+    main(planted, complications, real, permutations, expression)

@@ -1,15 +1,22 @@
 """The tests between groups, against statsmodels and planted changes."""
 
+from dataclasses import replace
+
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import equimix as em
 from equimix._utils.matrix import closure
+from equimix.cli import main
 from equimix.inference import abundance
 from tests.tables import as_bulk, table
 
@@ -46,24 +53,19 @@ def rows_of(found, genes, cell_type):
     return found[found["gene"].isin(PROFILES.columns[genes]) & (found["cell_type"] == cell_type)]
 
 
-@pytest.mark.parametrize(
-    ("options", "formula"),
-    [
-        ({"by": "group", "control": "control", "covariates": ["age", "batch"]}, "dose + age + batch"),
-        ({"by": "group", "control": "control", "subject": "subject"}, "dose + subject"),
-        ({"by": "age", "covariates": "batch"}, "age + batch"),
-    ],
-)
-def test_abundance_agrees_with_statsmodels(options, formula, monkeypatch):
-    monkeypatch.setattr(abundance, "_BIAS", 0)
+@pytest.mark.parametrize(("by", "formula"), [("dose", "dose"), ("age", "age + batch")])
+def test_abundance_agrees_with_statsmodels(by, formula, monkeypatch):
+    """Without its small-sample devices, it is a quasi-Poisson model with a sandwich variance."""
+    plain = {"bias_sd": 0, "pseudocount": 1e-9, "max_prior_freedom": 0, "ratio_prior_freedom": 0}
+    monkeypatch.setattr(abundance, "CONSTANTS", replace(abundance.CONSTANTS, **plain))
     bulk = study(shift=1.5)
-    shares = bulk.obsm["deconv"]
-    fits = [
-        smf.ols(f"y ~ {formula}", bulk.obs.assign(y=np.log(shares[name] + shares[name].mean()))).fit()
-        for name in shares
-    ]
-    expected = [fit.pvalues[formula.split()[0]] for fit in fits]
-    np.testing.assert_allclose(em.tl.differential_abundance(bulk, **options)["pvalue"], expected, rtol=1e-6)
+    found = em.tl.differential_abundance(bulk, by, covariates=formula.split(" + ")[1:])
+    for (_, proportions), row in zip(bulk.obsm["deconv"].items(), found.itertuples(), strict=True):
+        fit = smf.glm(f"y ~ {formula}", bulk.obs.assign(y=proportions), family=sm.families.Poisson()).fit(tol=1e-12)
+        assert row.log2_fold_change == pytest.approx(fit.params[by] / np.log(2), rel=1e-5)
+        white = sm.OLS(fit.resid_pearson, fit.model.exog * np.sqrt(fit.mu)[:, None]).fit(cov_type="HC2")
+        statistic = abs(fit.params[by]) / white.bse.iloc[-1]
+        assert 2 * stats.t.sf(statistic, 38.01) <= row.pvalue <= 2 * stats.t.sf(statistic, 5)
 
 
 def test_a_rise_lowers_the_other_types_unless_shares_are_relative():
@@ -110,14 +112,22 @@ def test_pairs_gain_power_and_repeats_gain_none():
     bulk = study(20, change=0.7, subject_sd=0.6)
     plain, paired = (em.tl.differential_expression(bulk, "group", subject=name) for name in (None, "subject"))
     assert sum(paired["qvalue"] < 0.05) > 40 + 3 * sum(plain["qvalue"] < 0.05)
+    bulk = study(20)
     bulk.obs["person"] = bulk.obs_names
-    repeated = bulk[np.repeat(np.arange(20), 3)].copy()
-    repeated.obs_names_make_unique()
-    repeated.obsm["deconv"].index = repeated.obs_names
+    rows = np.repeat(np.arange(20), 3)
+    repeated = ad.AnnData(bulk.X[rows], bulk.obs.iloc[rows].reset_index(drop=True).rename(str), bulk.var[[]])
+    own = bulk.obsm["deconv"].iloc[rows].set_axis(repeated.obs_names)
     for test, column in ((em.tl.differential_abundance, "pvalue"), (em.tl.differential_expression, "gene_pvalue")):
-        np.testing.assert_allclose(
-            np.sort(test(repeated, "group", subject="person")[column]), np.sort(test(bulk, "group")[column]), rtol=1e-3
+        once, thrice, naive = (
+            np.median(stats.chi2.isf(found[column], 1))
+            for found in (
+                test(bulk, "group", key=bulk.obsm["deconv"]),
+                test(repeated, "group", key=own, subject="person"),
+                test(repeated, "group", key=own),
+            )
         )
+        assert thrice == pytest.approx(once, rel=0.15)
+        assert naive > 2 * once
 
 
 def test_three_groups_and_numbers():
@@ -219,6 +229,7 @@ def test_any_shares_give_ordered_bounds_and_opposite_effects_when_the_control_is
     one, other = (em.tl.differential_abundance(bulk, "group", control=name) for name in "xy")
     assert ((one["lower"] <= one["log2_fold_change"]) & (one["log2_fold_change"] <= one["upper"])).all()
     assert ((one["pvalue"] <= one["qvalue"]) & (one["qvalue"] <= 1)).all()
+    assert (one["qvalue"] < 0.05).equals(one["lower"] * one["upper"] > 0)
     np.testing.assert_allclose(one["log2_fold_change"], -other["log2_fold_change"], atol=1e-9)
 
 
@@ -236,10 +247,6 @@ def test_beta_cells_fall_with_hba1c(shared):
 
 
 def test_plots_and_the_command(tmp_path, monkeypatch):
-    from click.testing import CliRunner
-
-    from equimix.cli import main
-
     monkeypatch.chdir(tmp_path)
     bulk = study(30, shift=1.5, change=1, dose=np.arange(30) % 3)
     bulk.write_h5ad("result.h5ad")
@@ -250,6 +257,8 @@ def test_plots_and_the_command(tmp_path, monkeypatch):
     done = CliRunner().invoke(main, [*line.split(), "--abundance-plot", "a.png", "--expression-plot", "e.png"])
     assert "=bad vs none" in done.stdout
     assert {path.name for path in tmp_path.glob("*.png")} == {"a.png", "e.png", "e-2.png"}
+    again = CliRunner().invoke(main, [*line.split(), "--expression-plot", "e.png"])
+    assert "e-2.png: it exists, and was not named" in again.output
     genes = pd.read_csv("genes.tsv", sep="\t")
     assert set(genes["contrast"]) == {"$mild$ vs none", "'=bad vs none"}
     figure = em.pl.differential_expression(genes, contrast="$mild$ vs none")
@@ -263,14 +272,122 @@ def test_plots_and_the_command(tmp_path, monkeypatch):
     )
 
 
-def test_a_group_typed_in_another_case_is_no_third_group():
-    bulk = study(shift=1.5)
-    clean = em.tl.differential_abundance(bulk, "group", control="control")
-    bulk.obs.loc[bulk.obs_names[:2], "group"] = ["Control", "CASE."]
-    with pytest.warns(em.EquimixWarning, match="were joined"):
-        pd.testing.assert_frame_equal(em.tl.differential_abundance(bulk, "group", control="control"), clean)
-    bulk.obs["genotype"] = np.resize(["AA", "Aa", "aa"], bulk.n_obs)
-    assert em.tl.differential_abundance(bulk, "genotype")["contrast"].nunique() == 2
+@pytest.mark.parametrize("slip", ["Control", "CONTROL.", "con trol"])
+def test_a_likely_slip_is_refused_with_both_spellings(slip):
+    bulk = study(10)
+    clean = em.tl.differential_abundance(bulk, "group")
+    bulk.obs.loc["0", "group"] = " control "
+    pd.testing.assert_frame_equal(em.tl.differential_abundance(bulk, "group", control="case"), clean)
+    bulk.obs.loc["0", "group"] = slip
+    with pytest.raises(em.InputError, match=f"{slip!r} and 'control' differ only"):
+        em.tl.differential_abundance(bulk, "group")
+
+
+@pytest.mark.parametrize(
+    "labels", [["AA", "Aa", "aa"], ["wt/wt", "Wt/wt", "null"], [".5 mg", "5 mg", "none"], ["1.5 h", "15 h", "1 5 h"]]
+)
+def test_different_labels_stay_apart(labels):
+    bulk = study(12)
+    bulk.obs["group"] = np.resize(labels, 12)
+    assert em.tl.differential_abundance(bulk, "group")["contrast"].nunique() == 2
+
+
+@pytest.mark.parametrize("blank", ["", " ", "NA", "nan", None])
+def test_the_error_for_a_missing_label_says_how_to_leave_the_sample_out(blank):
+    adata = study(12)
+    adata.obs.loc["0", "group"] = blank
+    with pytest.raises(em.InputError, match="'group' has no value for '0'") as caught:
+        em.tl.differential_abundance(adata, "group")
+    kept = eval(str(caught.value).split("`")[1], {"adata": adata})
+    pd.testing.assert_frame_equal(*(em.tl.differential_abundance(one, "group") for one in (kept, adata[1:])))
+
+
+def test_the_command_drops_missing_values_merges_and_takes_own_proportions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bulk = study(12)
+    bulk.write_h5ad("result.h5ad")
+    bulk.obsm["deconv"].set_axis(list("abcd"), axis=1).to_csv("own.csv")
+    sheet = pd.DataFrame({"status": ["NA", *bulk.obs["group"][1:]], "years": [*bulk.obs["age"][:-1], "NA"]})
+    sheet.rename_axis("sample").to_csv("sheet.csv")
+    line = "compare result.h5ad --samples sheet.csv --by status --covariate years --abundance found.csv"
+    assert "--drop-missing" in CliRunner().invoke(main, line).output
+    done = CliRunner().invoke(main, line + " --drop-missing --proportions own.csv --merge a=ab --merge b=ab")
+    assert "2 of 12 samples have a missing value" in done.output
+    expected = em.tl.differential_abundance(bulk[1:-1], "group", covariates="age", merge={"ab": ["type0", "type1"]})
+    assert pd.read_csv("found.csv")["cell_type"].tolist() == ["ab", "c", "d"]
+    np.testing.assert_allclose(pd.read_csv("found.csv")["pvalue"], expected["pvalue"], rtol=1e-3)
+
+
+def test_merged_types_are_tested_as_their_sum():
+    bulk, merge = study(change=1), {"both": ["type1", "type2"]}
+    summed = em.get.proportions(bulk, merge=merge).to_df()
+    pd.testing.assert_frame_equal(
+        *(
+            em.tl.differential_abundance(bulk, "group", **options)
+            for options in ({"merge": merge}, {"key": 100 * summed})
+        )
+    )
+    found = em.tl.differential_expression(bulk, "group", merge=merge)
+    assert list(found["cell_type"].cat.categories) == ["type0", "both", "type3"]
+    assert (rows_of(found, OWN, "both")["verdict"] == "changed").mean() > 0.85
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(0, 3)], ids=["all types", "one left out"])
+def test_own_proportions_need_no_fit(columns):
+    fitted = study(60, change=1)
+    bulk, own = ad.AnnData(fitted.to_df(), obs=fitted.obs[["group"]]), fitted.obsm["deconv"].iloc[::-1, columns]
+    found = em.tl.differential_expression(bulk, "group", key=own)
+    assert (rows_of(found, OWN, "type1")["verdict"] == "changed").mean() > 0.8
+    assert found.query("verdict == 'changed'")["gene"].isin(PROFILES.columns[np.r_[OWN, COMMON, LACKING]]).mean() > 0.9
+    with pytest.raises(em.InputError, match="proportions of '59' are missing"):
+        em.tl.differential_abundance(bulk, "group", key=own[1:])
+
+
+def test_an_interval_excludes_zero_just_if_the_change_is_called():
+    found = em.tl.differential_expression(study(16, change=0.6), "group").dropna()
+    is_called = found["verdict"] == "changed"
+    assert is_called.equals(found["qvalue"] < 0.05)
+    assert is_called.equals(found["lower"] * found["upper"] > 0)
+    assert is_called[found["probability"] > 0.95].all()
+    assert found["log2_fold_change"].between(found["lower"], found["upper"]).all()
+
+
+def test_reordered_and_dropped_columns_keep_their_cell_sizes():
+    bulk = study(20)
+    em.tl.deconvolve(bulk, PROFILES, cell_size=dict(zip(PROFILES.index, [1, 5, 0.3, 1], strict=True)))
+
+    def parts():
+        found = em.tl.differential_expression(bulk, "group").astype({"cell_type": str})
+        return found.groupby("cell_type")["part"].mean()
+
+    before = parts()
+    bulk.obsm["deconv"] = bulk.obsm["deconv"].iloc[:, ::-1]
+    pd.testing.assert_series_equal(parts(), before, atol=1e-3)
+    bulk.obsm["deconv"] = bulk.obsm["deconv"].drop(columns="type3")
+    assert list(parts().index) == ["other", "type0", "type1", "type2"]
+
+
+@TESTS
+@pytest.mark.parametrize("uns_merge", [None])
+def test_fits_that_were_joined_are_noticed(test, uns_merge):
+    fits = [study(12, seed=seed) for seed in (0, 1)]
+    with pytest.warns(em.EquimixWarning, match="joined from several objects"):
+        test(ad.concat(fits, index_unique="-", uns_merge=uns_merge), "group")
+    for one in fits:
+        em.tl.iecp(one, 4)
+    with pytest.raises(em.InputError, match="of one fit are not those of another"):
+        test(ad.concat(fits, index_unique="-", uns_merge=uns_merge), "group", key="iecp")
+
+
+@TESTS
+def test_the_batch_of_the_fit_is_adjusted_for(test):
+    bulk = study(20)
+    expected = test(bulk, "group", covariates="batch")
+    bulk.uns["deconv"]["params"]["batch"] = "batch"
+    pd.testing.assert_frame_equal(test(bulk, "group"), expected)
+    bulk.obs["batch"] = bulk.obs["group"]
+    with pytest.raises(em.InputError, match="The fit took 'batch' as its batch"):
+        test(bulk, "group")
 
 
 def test_a_large_cohort_of_three_types_gets_finite_changes():

@@ -22,6 +22,11 @@ def moderate(
     return np.asarray((freedom * variances + prior_freedom * prior) / (freedom + prior_freedom))
 
 
+def prior_freedom_of(excess: float) -> float:
+    """The prior's degrees of freedom, from how much more the log variances vary than by chance."""
+    return float(np.interp(excess, special.polygamma(1, _PRIOR_FREEDOM / 2), _PRIOR_FREEDOM))
+
+
 def fit_prior(variances: Floats, freedom: Floats, levels: Floats) -> tuple[Floats, float]:
     """Each gene's prior variance, as a trend in its level, and the prior's degrees of freedom; by moments of logs."""
     from scipy.stats import rankdata
@@ -31,5 +36,5 @@ def fit_prior(variances: Floats, freedom: Floats, levels: Floats) -> tuple[Float
     degree = min(_MAX_DEGREE, (len(np.unique(ranks)) - 1) // _GENES_PER_DEGREE)
     trend = np.polynomial.Legendre.fit(ranks, logs, degree, domain=(0, 1))(ranks)
     excess = np.var(logs - trend) - special.polygamma(1, freedom.mean() / 2)
-    prior_freedom = float(np.interp(excess, special.polygamma(1, _PRIOR_FREEDOM / 2), _PRIOR_FREEDOM))
+    prior_freedom = prior_freedom_of(excess)
     return np.exp(trend + special.digamma(prior_freedom / 2) - np.log(prior_freedom / 2)), prior_freedom

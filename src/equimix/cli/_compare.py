@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .. import pl, tl
+from .._utils.messages import InputError, listing, warn
 from . import _options as options
 from ._command import Command
 from ._options import INPUT, OUTPUT
 
 if TYPE_CHECKING:
-    pass
+    from anndata import AnnData
 
 
 @click.command(cls=Command)
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 @options.covariates
 @click.option("--subject", metavar="COLUMN", help="Which samples are of one person or animal.")
 @click.option("--relative-to", metavar="TYPE", help="Test the proportions as ratios to this type.")
+@options.named_values("--merge", "TYPE=LABEL", "Test the types of one label as their sum.")
+@click.option("--proportions", type=INPUT, help="Test your own proportions: a samples x types table.")
+@click.option("--drop-missing", is_flag=True, help="Leave out samples that lack a group, covariate or subject.")
 @click.option("--samples", type=INPUT, help="A sample sheet, if the result lacks those columns.")
 @click.option("--abundance", type=OUTPUT, help="Write the test of the proportions: .csv or .tsv.  [default: print it]")
 @click.option("--expression", type=OUTPUT, help="Write the test of the genes in each type: .csv or .tsv.")
@@ -35,6 +39,8 @@ def compare(
     *,
     result: Path,
     samples: Path | None,
+    proportions: Path | None,
+    drop_missing: bool,
     abundance: Path | None,
     expression: Path | None,
     abundance_plot: Path | None,
@@ -54,9 +60,15 @@ def compare(
 
     targets: list[tuple[Path | None, Sequence[str]]] = [(abundance, files.TABLES), (expression, files.TABLES)]
     targets += [(abundance_plot, files.FIGURES), (expression_plot, files.FIGURES)]
-    files.check_outputs(targets, [result, samples])
+    files.check_outputs(targets, [result, samples, proportions])
     adata = files.read_stored(result, samples)
-    proportions = tl.differential_abundance(adata, relative_to=relative_to, **settings)
+    if proportions is not None:
+        if settings["key"] is not None:
+            raise click.UsageError("Give either --key or --proportions.")
+        settings["key"] = files.read_truth(proportions)
+    if drop_missing:
+        adata = _complete(adata, [settings["by"], *settings["covariates"], *filter(None, [settings["subject"]])])
+    types = tl.differential_abundance(adata, relative_to=relative_to, **settings)
     writers: dict[Path | None, files.Writer] = {
         abundance_plot: files.figure_writer(
             partial(pl.differential_abundance, adata, relative_to=relative_to, **settings)
@@ -69,6 +81,23 @@ def compare(
             path = expression_plot
             if path is not None and number > 1:
                 targets.append((path := path.with_stem(f"{path.stem}-{number}"), files.FIGURES))
+                if path.exists():
+                    raise InputError(
+                        f"Cannot write the plot of {contrast!r} to {path}: it exists, and was not named as an output. "
+                        "Remove it, or choose another name for --expression-plot."
+                    )
             writers[path] = files.figure_writer(partial(pl.differential_expression, genes, contrast=contrast))
-        files.check_outputs(targets, [result, samples])
-    files.deliver(proportions, [abundance] if abundance else [], others=writers)
+        files.check_outputs(targets, [result, samples, proportions])
+    files.deliver(types, [abundance] if abundance else [], others=writers)
+
+
+def _complete(adata: AnnData, columns: list[str]) -> AnnData:
+    """The samples that have a value in each of these columns."""
+    import numpy as np
+
+    from .._adata.design import are_missing
+
+    missing = np.any([are_missing(adata, name) for name in columns], axis=0)
+    if len(names := adata.obs_names[missing]):
+        warn(f"{len(names):,} of {adata.n_obs:,} samples have a missing value and are left out: {listing(names)}.")
+    return adata[~missing].copy()

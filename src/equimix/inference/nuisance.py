@@ -1,99 +1,101 @@
-"""What the test of expression adjusts for unasked: the shares, and hidden factors such as a type that is missing."""
+"""What the test of expression learns from many genes at once, and then holds fixed for each.
+
+These are the covariates that it adds unasked (the proportions and hidden factors), each sample's variance, and the
+correlation within subjects.
+"""
 
 from __future__ import annotations
 
-import numpy as np
+from dataclasses import replace
+from typing import NamedTuple
 
-from .._stats.ica import skewness_ica
-from .._stats.rank import marchenko_pastur_edge
-from .._utils.types import Floats
-from .design import Adjustment, basis_of
+import numpy as np
+import pandas as pd
+
+from .._utils.types import Floats, Ints
+from .constants import DIFFERENTIAL as CONSTANTS
+from .factors import hidden_factors, missing_type
+from .linear import LinearModel
 from .responses import Responses
 
-_MOST_FACTORS = 10
-# A gene's misfit to a type's log share, over the root of the mean share; for methylation, a probe's slope on the share.
-_SHARE_EFFECT = {False: 0.3, True: 0.4}
-# A factor's difference between groups is put down to chance up to this t statistic.
-_CHANCE = 2.5
-# A factor is a missing type if its loadings have this skew, as markers give them.
-_MISSING = 1.0
+
+class Nuisance(NamedTuple):
+    """All but a gene's own coefficients and scale."""
+
+    model: LinearModel
+    #: If a hidden factor is a missing type, the samples' weights that give its part in a gene.
+    missing_type: Floats | None
+    #: The root mean square correlation between the genes' residuals.
+    gene_correlation: float
 
 
-def with_nuisance(adjustment: Adjustment, responses: Responses, contrast: Floats) -> tuple[Adjustment, Floats | None]:
-    """The wider adjustment and, if a type is missing, the samples' weights that give its part in a gene."""
-    genes = responses.learning_genes()
-    values, within = responses.read(genes)[0], adjustment.fixed(adjustment(contrast))
-    noise = np.sqrt(np.median((within(values) ** 2).sum(axis=0)) / within.freedom)
-    adjustment = _with_shares(adjustment, responses, noise)
-    scores, gaps = _hidden_factors(adjustment, values, contrast, responses.shares)
-    if scores.shape[1] == 0:
-        return adjustment, None
-    gauge = None if responses.is_methylation else _missing_type(adjustment.transposed(scores), values)
-    return adjustment.fixed(scores + gaps), gauge
+def learn_nuisance(responses: Responses, model: LinearModel, groups: Ints) -> Nuisance:
+    """Add the covariates, and estimate the errors' covariance again after each kind."""
+    genes = responses.learning_genes
+    values = responses.transformed(genes).T.astype(np.float64)
+
+    def with_covariance(model: LinearModel) -> LinearModel:
+        return _with_variances(model, values, groups).with_correlation(values)
+
+    model = with_covariance(_with_composition(with_covariance(model), responses, values))
+    factors = hidden_factors(model, values, responses.whole_proportions, responses.other_parts(genes))
+    missing = None
+    if n_factors := factors.shape[1]:
+        model = with_covariance(model.adjusted_for(factors))
+        if responses.profiles is not None and responses.other is None:
+            missing = missing_type(model.estimator[:n_factors], values)
+    return Nuisance(_without_counting(model, responses, values), missing, _rms_correlation(model, values))
 
 
-def _with_shares(adjustment: Adjustment, responses: Responses, noise: float) -> Adjustment:
-    """As random effects that take at most half of the degrees of freedom, so that a few samples keep some."""
-    shares = responses.shares
-    columns = shares if responses.is_methylation else np.sqrt(shares.mean(axis=0)) * responses.log_shares()
-    columns = adjustment(_SHARE_EFFECT[responses.is_methylation] / (noise + 1e-6) * columns)
-    while (damped := adjustment.random(columns)).freedom - 1 < (adjustment.freedom - 1) / 2:
-        columns *= 0.8
-    return damped
+def _with_composition(model: LinearModel, responses: Responses, values: Floats) -> LinearModel:
+    """The proportions as random effects that take at most half of the degrees of freedom, which may be few."""
+    link, freedom = responses.link, model.freedom
+    noise = np.sqrt(np.median(np.sum(model.residuals(values) ** 2, axis=0)) / freedom)
+    columns = link.composition(responses.proportions.astype(np.float64))
+    if (other := responses.other) is not None:
+        both = link.composition(np.column_stack([other, 1 - other]).astype(np.float64))
+        columns = np.hstack([columns, CONSTANTS.other_widening * np.column_stack([both, other])])
+    columns, penalty = columns - columns.mean(axis=0), (noise + 1e-6) / link.composition_sd
+    while (wider := model.adjusted_for(columns, penalty)).freedom < freedom / 2:
+        penalty *= 1.25
+    return wider
 
 
-def _hidden_factors(adjustment: Adjustment, values: Floats, contrast: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """Units x factors from the residuals, and their parts along the tested directions, from the effects of most genes.
-
-    Beyond chance, a difference counts as the factor's only if the factor varies alike and overlaps in both groups, as a
-    type that the reference lacks would. Otherwise it is the response itself.
-    """
-    values, tested = adjustment(values), basis_of(adjustment(contrast))
-    if adjustment.freedom > 4 * shares.shape[1]:  # or the changes in one type would be taken for a factor
-        slopes = adjustment(contrast * (shares - shares.mean(axis=0)))
-        tested = np.hstack([tested, basis_of(slopes - tested @ (tested.T @ slopes))])
-    freedom, effects = adjustment.freedom - tested.shape[1], tested.T @ values
-    residuals = values - tested @ effects
-    spreads = np.sqrt((residuals**2).sum(axis=0) / freedom)
-    spreads += 0.1 * np.median(spreads) + 1e-12
-    residuals, effects = residuals / spreads, effects / spreads
-    wide = len(residuals) <= residuals.shape[1]
-    variances, axes = np.linalg.eigh(residuals @ residuals.T if wide else residuals.T @ residuals)
-    variances, axes = variances[::-1], axes[:, ::-1]
-    noise = np.median(variances[: max(1, min(int(freedom), len(variances)))])
-    ceiling = marchenko_pastur_edge(noise, min(residuals.shape) / max(residuals.shape))
-    count = min(int(np.sum(variances > ceiling)), int(freedom) // 3, _MOST_FACTORS)
-    if count == 0:
-        return residuals[:, :0], np.zeros(0)
-    scores = axes[:, :count] if wide else residuals @ axes[:, :count] / np.sqrt(variances[:count])
-    gaps = np.array([_robust_regression(residuals.T @ scores, row) for row in effects]) / (
-        1 - noise / variances[:count]
-    )
-
-    upper = (adjustment.average @ contrast)[:, 0] > contrast.mean()
-    ratios = scores[upper].var(axis=0) / (scores[~upper].var(axis=0) + 1e-12)
-    is_nuisance = (np.abs(np.log(ratios + 1e-12)) < np.log(3)) & (np.abs(gaps) < 1.25)
-    return scores, tested @ (gaps * (is_nuisance | (np.abs(gaps) < _CHANCE / np.sqrt(freedom))))
+def _with_variances(model: LinearModel, values: Floats, groups: Ints) -> LinearModel:
+    """Each sample's relative variance, in the manner of limma's array weights (Ritchie et al., 2006)."""
+    for _ in range(3):
+        squares = model.relative_squares(values)
+        # The cap keeps a few outlying values from speaking for a sample.
+        own = model.variances * np.minimum(squares / _moderated_scales(squares), 10).mean(axis=1)
+        usual = pd.Series(own).groupby(groups).transform("median").to_numpy()
+        model = _with_relative(model, np.maximum(own / CONSTANTS.variance_margin, usual))
+    return model
 
 
-def _missing_type(readers: Floats, values: Floats) -> Floats | None:
-    """The mix of factors of most skewed loadings, scaled so that the genes that follow it most are all its own."""
-    loadings = values.T @ readers
-    white, strengths, turn = np.linalg.svd(loadings - loadings.mean(axis=0), full_matrices=False)
-    white *= np.sqrt(len(white))
-    mixes = skewness_ica(white, n_free=10, limit=6)
-    skews = np.mean(np.clip(white @ mixes, -6, 6) ** 3, axis=0)
-    if skews.max() < _MISSING:
-        return None
-    mix = turn.T @ (mixes[:, skews.argmax()] / strengths)
-    return readers @ mix / max(float(np.quantile(loadings @ mix, 0.995)), 1e-9)
+def _without_counting(model: LinearModel, responses: Responses, values: Floats) -> LinearModel:
+    """The variances less the part that is due to counting, which each gene adds for itself."""
+    genes, squares = responses.learning_genes, model.relative_squares(values)
+    counting = responses.link.counting_variance(responses.levels[genes, None], responses.read(genes)[1])
+    weights = 1 / _moderated_scales(squares)
+    counted = weights @ counting / (weights @ squares.mean(axis=0))
+    return _with_relative(model, np.maximum(model.variances - counted, 0.2 * model.variances))
 
 
-def _robust_regression(columns: Floats, response: Floats) -> Floats:
-    """With Cauchy weights, which leave the genes that really change no say."""
-    coefficients = np.zeros(columns.shape[1])
-    for _ in range(10):
-        left = response - columns @ coefficients
-        weighted = columns.T / (1 + (left / (3 * np.median(np.abs(left)) + 1e-12)) ** 2)
-        coefficients = np.linalg.solve(weighted @ columns, weighted @ response)
-    return coefficients
+def _moderated_scales(squares: Floats) -> Floats:
+    """Each gene's variance, raised so that no gene that happens to fit well outweighs the others."""
+    scales = squares.mean(axis=0)
+    return np.asarray(scales + 0.5 * np.median(scales))
+
+
+def _with_relative(model: LinearModel, variances: Floats) -> LinearModel:
+    return replace(model, variances=np.maximum(variances / np.median(variances), CONSTANTS.least_variance))
+
+
+def _rms_correlation(model: LinearModel, values: Floats) -> float:
+    """Beyond what sampling gives independent genes (Efron, 2010)."""
+    residuals, n_genes = model.residuals(values), values.shape[1]
+    residuals /= np.linalg.norm(residuals, axis=0) + 1e-300
+    products = residuals @ residuals.T if len(residuals) <= n_genes else residuals.T @ residuals
+    squares = (np.vdot(products, products) - n_genes) / (n_genes * (n_genes - 1))
+    by_chance = 1 / model.satterthwaite_freedom
+    return float(np.sqrt(max(0, squares - by_chance) / max(1 - by_chance, 0.1)))

@@ -11,8 +11,9 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from .. import tl
-from .._adata.store import Result, read_result
+from .._adata.store import Result
 from .._utils.messages import InputError, Parameter, listing, require_choice
+from ..tl._compared import Merge, as_tested, read_compared
 from ._style import (
     ALERT,
     FAINT,
@@ -25,7 +26,7 @@ from ._style import (
     literal,
     panel,
     panels,
-    share_label,
+    proportion_label,
     text_width,
 )
 
@@ -46,17 +47,18 @@ def differential_abundance(
     control: object = None,
     covariates: str | Iterable[str] | None = None,
     subject: str | None = None,
-    key: str | None = None,
+    key: str | pd.DataFrame | None = None,
+    merge: Merge | None = None,
     relative_to: str | None = None,
 ) -> Figure:
-    """Draw each type's proportions by group, beside its fold change with a 95% interval.
+    """Draw each type's proportions by group, beside its fold change with its confidence interval.
 
     Parameters
     ----------
     source
         Samples that hold a result, which are tested; or a table of :func:`equimix.tl.differential_abundance`, of which
         only the fold changes can be drawn.
-    by, control, covariates, subject, key, relative_to
+    by, control, covariates, subject, key, merge, relative_to
         As for that function. A column of numbers is drawn as its lower and upper half.
 
     Returns
@@ -78,9 +80,16 @@ def differential_abundance(
         raise InputError("Name the column to compare by, as in `pl.differential_abundance(adata, 'condition')`.")
     else:
         table = tl.differential_abundance(
-            source, by, control=control, covariates=covariates, subject=subject, key=key, relative_to=relative_to
+            source,
+            by,
+            control=control,
+            covariates=covariates,
+            subject=subject,
+            key=key,
+            merge=merge,
+            relative_to=relative_to,
         )
-        result = read_result(source, key)
+        result = as_tested(read_compared(source, key), merge)
         names = result.cell_types
     contrasts = table["contrast"].unique().tolist()
     n_panels = len(contrasts) + (result is not None)
@@ -124,7 +133,7 @@ def _proportions_by_group(ax: Axes, adata: AnnData, result: Result, by: str) -> 
         ax.vlines(
             np.median(proportions, axis=0), rows - step / 2, rows + step / 2, color="black", linewidth=1.2, zorder=3
         )
-    ax.set_xlabel(share_label(result))
+    ax.set_xlabel(proportion_label(result))
     return colors
 
 
@@ -172,7 +181,7 @@ def differential_expression(table: pd.DataFrame, *, contrast: str | None = None,
         )
         ax.set_title(f"{literal(name, 24)} ({is_called.sum():,})", fontsize="medium")
         ax.set(xlim=(-limit, limit), ylim=(-0.2, _CEILING + 1 + 0.8 * n_labels), yticks=range(0, _CEILING + 1, 2))
-    kinds = {"changed here": ALERT, "changed, type unknown": _UNPLACED, "other": FAINT}
+    kinds = {"changed here": ALERT, "changed, type unknown": _UNPLACED, "not called": FAINT}
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for color in kinds.values()]
     figure.legend(handles, list(kinds), loc="outside upper center", ncols=3, frameon=False, fontsize="small")
     figure.supxlabel(f"{effect.replace('_', ' ')}, {literal(contrast)}", fontsize="medium")

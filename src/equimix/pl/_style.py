@@ -59,9 +59,6 @@ def proportion_label(result: Result) -> str:
     return {"cells": "Proportion of cells", "rna": "Proportion of RNA"}.get(result.unit or "", "Proportion")
 
 
-share_label = proportion_label
-
-
 def literal(name: object, most: int = 60) -> str:
     """A user's name as matplotlib must be given it to show it as typed, with the middle of a very long one cut out."""
     text = str(name)

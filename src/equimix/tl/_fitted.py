@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.stats import variation
 
-from .._adata.check import check_bulk, looks_log_scaled, probe
+from .._adata.check import by_rows, check_bulk, looks_log_scaled, probe, select_matrix
 from .._adata.store import Result
-from .._utils.matrix import closure
+from .._utils.matrix import Samples, closure
 from .._utils.messages import InputError, Parameter
 from .._utils.reads import are_counts
 from .._utils.types import Floats
@@ -26,10 +26,12 @@ class Fitted:
     def __init__(self, adata: AnnData, result: Result) -> None:
         layer, scale, self.assay = result.params.get("layer"), result.params.get("scale"), result.assay
         self.samples = check_bulk(adata, layer=layer, scale=scale or "linear", modality=self.assay.name)
+        coverage = result.params.get("coverage")
+        self.coverage = None if coverage is None else Samples(by_rows(select_matrix(adata, coverage)), np.nan_to_num)
         self.profiles = stored_profiles(result).T
         # Profiles found without a reference are per unit of proportion, so their totals are the cell sizes.
-        totals = self.assay.totals(np.nan_to_num(self.profiles))
-        self.shares = closure(result.proportions * result.details.get("cell_size", totals))
+        self.totals = result.details.get("profile_totals", self.assay.totals(np.nan_to_num(self.profiles)))
+        self.shares = closure(result.proportions * result.details.get("cell_size", self.totals))
         if self.assay.has_library_size:
             self._refuse_logarithms(adata, layer, scale)
 
@@ -48,8 +50,17 @@ class Fitted:
                 ".",
             )
 
+    def relative_profiles(self) -> Floats:
+        """Each profile over its total at the fit; zero where it is unknown."""
+        return np.asarray(np.nan_to_num(self.profiles) / np.maximum(self.totals, 1e-300)[:, None])
+
+    def read_values(self, rows: slice) -> tuple[Floats, Floats | None]:
+        """The values on the linear scale, and the reads behind each if the fit had those. One without is missing."""
+        values, reads = self.samples.read(rows), None if self.coverage is None else self.coverage.read(rows)
+        return values if reads is None else np.where(reads > 0, values, np.nan), reads
+
     def read(self, rows: slice) -> Mixtures:
-        values = self.samples.read(rows)
+        values = self.read_values(rows)[0]
         if not self.assay.has_library_size:
             return Mixtures(values, self.shares[rows], np.zeros((len(values), 1)), floor=0.01)
         factor = 1e6 / values.sum(axis=1, keepdims=True)
