@@ -55,11 +55,12 @@ def find_anchors(proportions: Floats, profiles: Floats, known_sizes: Floats | No
         # The pure markers of one type have a common ratio too, but one that is far from the typical gene's.
         if (found := _invariant(profiles)) and np.std(found[0] - log_sizes) < 3 * _SIZE_ERROR:
             log_sizes, error = found
-        ceg = _even_genes(profiles, log_sizes)
+        per_cell = profiles * np.exp(log_sizes - log_sizes.mean())
+        ceg = _balanced(per_cell, _even_genes(per_cell))
         log_sizes = -np.log(profiles[ceg].sum(axis=0) + 1e-9 * totals[present])
     else:
         log_sizes, error = np.log(known_sizes[present]), _SIZE_ERROR
-        ceg = _even_genes(profiles, log_sizes - np.log(totals[present]))
+        ceg = _even_genes(profiles * known_sizes[present] / totals[present])
     sizes[present] = np.exp(log_sizes - log_sizes.mean())
     return Anchors(sizes, ceg, error)
 
@@ -70,11 +71,14 @@ def _typical(profiles: Floats, mean_proportions: Floats) -> tuple[Floats, float]
     return -levels, _SIZE_ERROR
 
 
-def _even_genes(profiles: Floats, log_sizes: Floats) -> Bools:
-    """The expressed genes that are most nearly equal at these sizes, less those that make their total unequal."""
-    per_cell = profiles * np.exp(log_sizes - log_sizes.mean())
+def _even_genes(per_cell: Floats) -> Bools:
+    """The expressed genes that are most nearly equal."""
     ceg, score = _expressed(per_cell.mean(axis=1)), ceg_scores(per_cell).round(9)
-    ceg &= score >= np.quantile(score[ceg], 1 - _CEG_FRACTION)
+    return ceg & (score >= np.quantile(score[ceg], 1 - _CEG_FRACTION))
+
+
+def _balanced(per_cell: Floats, ceg: Bools) -> Bools:
+    """Remove, in place, the genes that make the types' totals unequal."""
     genes = np.flatnonzero(ceg)
     values = per_cell[genes]
     for _ in range(len(genes) // 2):

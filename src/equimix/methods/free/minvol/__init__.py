@@ -44,10 +44,7 @@ class Minvol(PreparedMethod):
         if len(problem.x) <= problem.n_types and problem.markers is not None:
             return Markers().fit_prepared(problem, genes)
         components = Components.of(problem, genes)
-        corners = Corners.find(problem, components.genes, components.subspace).named_by(problem.markers)
-        if corners is not None and (
-            not _markers_apply(problem, components) or _simplex_fits(problem, components, corners)
-        ):
+        if corners := _simplex(problem, components):
             return components.report(corners, problem)
         if problem.markers is None:
             warn(
@@ -67,8 +64,15 @@ def _markers_apply(problem: FreeProblem, components: Components) -> bool:
     return problem.assay.has_genes and components.subspace.size > 1 and can_be_had
 
 
-def _simplex_fits(problem: FreeProblem, components: Components, corners: Corners) -> bool:
-    """A simplex that is disturbed is better than markers that must be found, but worse than markers that are given."""
+def _simplex(problem: FreeProblem, components: Components) -> Corners | None:
+    """Its corners, if it fits. A disturbed one is better than markers that must be found, but not than given ones."""
+    genes, subspace = components.genes, components.subspace
+    is_clean = not _markers_apply(problem, components) or is_mixture(genes, subspace)
     if problem.markers is not None:
-        return components.n_batches == 0 and is_mixture(components.genes, components.subspace)
-    return is_mixture(components.genes, components.subspace) or corners.look_like_types
+        return (
+            Corners.find(problem, genes, subspace).named_by(problem.markers)
+            if is_clean and not components.n_batches
+            else None
+        )
+    corners = Corners.find(problem, genes, subspace)
+    return corners if is_clean or corners.look_like_types else None
