@@ -61,7 +61,7 @@ LUPUS_COLUMNS = {
 
 
 def remembering(method: FreeMethod) -> FreeMethod:
-    """The method, fitting each matrix once: the three rules share round 0."""
+    """The method, fitting each matrix once: the three rules have the same round 0."""
     fits: dict[str, FreeFit] = {}
 
     def fit(_: FreeMethod, problem: FreeProblem) -> FreeFit:
@@ -122,7 +122,7 @@ def iecp() -> None:
     ]
     scores = pd.concat(tqdm(joblib.Parallel(-1, return_as="generator")(jobs), total=len(jobs), disable=None))
     for (data, normalize), part in scores.groupby(["data", "normalize"], sort=False):
-        show(f"{data}, {normalize} (equal shares: RMSE {part['equal_shares_rmse'].mean():.3f})", summarise(part))
+        show(f"{data}, {normalize} (equal proportions: RMSE {part['equal_shares_rmse'].mean():.3f})", summarise(part))
     if scores["failure"].notna().any():
         show("Refused", scores.groupby(["data", "normalize", "method", "rule", "failure"]).size().to_frame("draws"))
 

@@ -27,6 +27,7 @@ from ..methods.free.selection import most_variable
 from ..pp._normalize import Normalization
 from ._known import Known, component_names
 from ._normalized import Normalized, load_annotations
+from ._sizes import with_size_factors
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -136,6 +137,8 @@ def iecp(
     ``obs[key + "_scale"]``, ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``
         Each sample's equilibration factor, its correlation with its reconstruction (for expression, of square roots)
         and the proportion of it that is none of the types, as in :func:`deconvolve`.
+    ``obs[key + "_size_factor"]``
+        As in :func:`deconvolve`.
     ``uns[key]``
         ``unit``, ``params``, ``history`` (``round``, ``n_ceg``, ``error`` and ``chosen`` for each round), ``stop``
         (why the loop ended) and the method's own details, such as the ``model`` that ran. With ``markers``, the
@@ -213,7 +216,8 @@ def iecp(
     settings: dict[str, Any] = {"n_types": problem.n_types, "n_known": len(known.names), "covariates": nuisance}
     settings |= {"modality": modality, "normalize": normalize, "interval": interval, "select_genes": select_genes}
     settings |= {"layer": layer, "scale": scale, "rng": rng} | asdict(rule)
-    return write_result(adata, key_added, _as_result(bulk, known, problem, found, settings), copy=copy)
+    result = with_size_factors(_as_result(bulk, known, problem, found, settings), bulk.samples)
+    return write_result(adata, key_added, result, copy=copy)
 
 
 def as_free_method(method: object) -> FreeMethod:
