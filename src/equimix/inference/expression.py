@@ -1,8 +1,8 @@
-"""Each type's expression in each sample, given the types' shares and typical profiles.
+"""Each type's expression in each sample, given the types' proportions and typical profiles.
 
 A type's log expression is its profile's, plus a response to a few factors that vary between samples (such as disease),
 plus a remainder. A gene's responses are partly common to all types and partly each type's own; the second part can be
-learned because the types' shares differ between samples.
+learned because the types' proportions differ between samples.
 """
 
 from __future__ import annotations
@@ -21,21 +21,21 @@ _MAX_FACTORS = 6
 _MAX_COEFFICIENTS = 120  # of one gene; they cost their cube
 _FACTOR_GENES = 2000
 _FACTOR_STEPS = 8
-_COMMON_TYPE = 0.05  # only a type with this mean share can have a factor of its own
-_CLEARLY_BETTER = 0.03  # and only if it leaves this much less: errors of the shares can decide a near tie
+_COMMON_TYPE = 0.05  # only a type with this mean proportion can have a factor of its own
+_CLEARLY_BETTER = 0.03  # and only if it leaves this much less: errors of the proportions can decide a near tie
 # A gene's fit ends once no coefficient moves by more than this.
-_STEPS, _SETTLED = 4, 0.1
+_STEPS, _TOLERANCE = 4, 0.1
 # Prior standard deviations on the natural log scale.
 _COMMON_SD = 2.0  # of a change in all types alike, such as the platform's
 _PROFILE_SD = 0.5  # of one type's departure from its profile
 _LEAST_SD = 0.1  # of anything
 # No type is taken to lack a gene altogether, or it could never switch it on.
-_PROFILE_FLOOR = 0.3
+_PROFILE_PSEUDOCOUNT = 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class Mixtures:
-    """Some samples: values on the profiles' scale (NaN if missing), and each type's share of the signal."""
+    """Some samples: values on the profiles' scale (NaN if missing), and each type's proportion of the signal."""
 
     values: Floats
     shares: Floats
@@ -54,10 +54,10 @@ class Mixtures:
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """An axis along which samples stray from their mixtures: ``centre + score * reach * loading``.
+    """An axis along which samples deviate from their mixtures: ``centre + score * part * loading``.
 
-    It acts in all types or in one ``cell_type``, where its reach is that type's part in each gene. Without that
-    distinction the scores of a response in one type would follow the type's share, and hide where it comes from.
+    It acts in all types or in one ``cell_type``, where ``part`` is its part in each gene. Without that
+    distinction the scores of a response in one type would follow the type's proportion, and hide where it comes from.
     """
 
     cell_type: int | None
@@ -65,33 +65,33 @@ class Factor:
     loading: Floats
 
     @classmethod
-    def learn(cls, residual: Floats, reach: Floats, cell_type: int | None, scores: Floats) -> Factor:
+    def learn(cls, residual: Floats, part: Floats, cell_type: int | None, scores: Floats) -> Factor:
         """Alternating least squares from these scores, with every sum as a matrix product."""
-        products, squares, mean_residual, n = reach * residual, reach * reach, residual.mean(axis=0), len(residual)
+        products, squares, mean_residual, n = part * residual, part * part, residual.mean(axis=0), len(residual)
         for step in range(_FACTOR_STEPS):
-            mean_term = scores @ reach / n
+            mean_term = scores @ part / n
             spread = scores**2 @ squares - n * mean_term**2 + 1e-3 * np.mean(scores**2)
             loading = (scores @ products - n * mean_term * mean_residual) / spread
             # Scores and centre trade off slowly, so start where a score of zero is the profile itself.
             centre = (mean_residual - mean_term * loading) * (step > 1)
-            scores = (products @ loading - reach @ (centre * loading)) / (
+            scores = (products @ loading - part @ (centre * loading)) / (
                 squares @ loading**2 + 1e-3 * loading @ loading
             )
         return cls(cell_type, centre, loading)
 
-    def remove(self, residual: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    def remove(self, residual: Floats, part: Floats) -> tuple[Floats, Floats]:
         """Each sample's score, and the residual without this factor."""
-        pattern, centred = reach * self.loading, residual - self.centre
+        pattern, centred = part * self.loading, residual - self.centre
         # The ridge keeps the score small in a sample that hardly has the type.
         scores = (centred * pattern).sum(axis=1) / ((pattern**2).sum(axis=1) + 1e-3 * self.loading @ self.loading)
         return scores, centred - scores[:, None] * pattern
 
 
 def _attempt(
-    residual: Floats, reach: Callable[[int | None], Floats], scores: Floats, cell_type: int | None
+    residual: Floats, part: Callable[[int | None], Floats], scores: Floats, cell_type: int | None
 ) -> tuple[Factor, float]:
     """A factor in this type, and the squares that it leaves."""
-    factor = Factor.learn(residual, own := reach(cell_type), cell_type, scores)
+    factor = Factor.learn(residual, own := part(cell_type), cell_type, scores)
     left = factor.remove(residual, own)[1]
     return factor, float(np.vdot(left, left))
 
@@ -111,20 +111,20 @@ class Factors:
         level = np.nan_to_num(mixtures.values).mean(axis=0) * np.isfinite(profiles).all(axis=0)
         genes = np.flatnonzero((level > 0) & (level >= np.sort(level)[-_FACTOR_GENES:][0]))
         self = cls(genes, profiles[:, genes])
-        residual, reach = self._strays(mixtures)
+        residual, part = self._residuals(mixtures)
         factors, all_scores = [], []
         for _ in range(min(_MAX_FACTORS, len(residual) // 4, _MAX_COEFFICIENTS // len(profiles))):
             centred = residual - residual.mean(axis=0)
             variance, axes = np.linalg.eigh(centred @ centred.T)
             if variance[-1] < 2 * np.median(variance) + 1e-9:  # only noise is left
                 break
-            places = [None, *np.flatnonzero(mixtures.shares.mean(axis=0) > _COMMON_TYPE).tolist()]
+            candidates = [None, *np.flatnonzero(mixtures.shares.mean(axis=0) > _COMMON_TYPE).tolist()]
             tried, left = map(
-                list, zip(*thread_map(partial(_attempt, residual, reach, axes[:, -1]), places), strict=True)
+                list, zip(*thread_map(partial(_attempt, residual, part, axes[:, -1]), candidates), strict=True)
             )
             left[0] *= 1 - _CLEARLY_BETTER
             factor = tried[np.argmin(left)]
-            scores, residual = factor.remove(residual, reach(factor.cell_type))
+            scores, residual = factor.remove(residual, part(factor.cell_type))
             factors.append(factor)
             all_scores.append(scores)
         table = np.reshape(all_scores, (len(factors), len(residual)))
@@ -132,23 +132,23 @@ class Factors:
 
     def design(self, mixtures: Mixtures) -> Floats:
         """Samples x terms: a constant, then each factor with unit variance."""
-        residual, reach = self._strays(mixtures)
+        residual, part = self._residuals(mixtures)
         design = np.ones((len(residual), 1 + len(self.factors)))
         for term, factor in enumerate(self.factors, start=1):
-            design[:, term], residual = factor.remove(residual, reach(factor.cell_type))
+            design[:, term], residual = factor.remove(residual, part(factor.cell_type))
         design[:, 1:] = (design[:, 1:] - self.standard[0]) / self.standard[1]
         return design
 
-    def _strays(self, mixtures: Mixtures) -> tuple[Floats, Callable[[int | None], Floats]]:
+    def _residuals(self, mixtures: Mixtures) -> tuple[Floats, Callable[[int | None], Floats]]:
         """The log residuals, and a function that gives a type's part in each of them (all types': 1)."""
         mixture = mixtures.shares @ self.profiles
 
-        def reach(cell_type: int | None) -> Floats:
+        def part(cell_type: int | None) -> Floats:
             if cell_type is None:
                 return np.ones_like(mixture)
             return np.outer(mixtures.shares[:, cell_type], self.profiles[cell_type]) / (mixture + mixtures.floor)
 
-        return np.nan_to_num(mixtures.log_ratio(mixture, self.genes)), reach
+        return np.nan_to_num(mixtures.log_ratio(mixture, self.genes)), part
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,7 +216,7 @@ def _fit_genes(
     prior[:, is_unknown] = level[is_unknown]
     # What the profiles leave unexplained may come from any type.
     excess = np.maximum(level - mixtures.shares.mean(axis=0) @ prior, 0)
-    prior += _PROFILE_FLOOR * (excess + 0.1 * level + mixtures.floor)
+    prior += _PROFILE_PSEUDOCOUNT * (excess + 0.1 * level + mixtures.floor)
 
     mixture = mixtures.shares @ prior
     residual = mixtures.log_ratio(mixture, genes)
@@ -248,7 +248,7 @@ def _fit_genes(
         )
         largest = np.abs(step).max(axis=1, keepdims=True)
         change[active] += (step / np.maximum(1, largest)).reshape(-1, n_terms, n_types)
-        if not len(active := active[largest.ravel() > _SETTLED]):
+        if not len(active := active[largest.ravel() > _TOLERANCE]):
             break
     change[:, 0] += np.log(prior)
     return change.mT.astype(np.float32), variance
