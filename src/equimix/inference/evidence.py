@@ -99,17 +99,17 @@ def fit_genes(
     variances, offsets, is_seen = model.variances.astype(np.float32), responses.offsets(genes), ~np.isnan(values)
     coefficients, values = transformed @ model.estimator.T.astype(np.float32), np.nan_to_num(values)
     n_seen = is_seen.sum(axis=1, keepdims=True, dtype=np.float32)
-    # By how much the fit shrinks the residuals.
-    shrinkage = np.sqrt(np.maximum(n_seen - np.float32(len(variances) - model.freedom), 1) / n_seen)
+    # Residuals are studentised, or an outlier of high leverage would draw the fit to itself unnoticed.
+    shrinkage = np.sqrt(np.maximum(1 - model.leverages, 0.05)).astype(np.float32)
     for number in range(CONSTANTS.max_steps):
         means = link.inverse(coefficients @ layout.columns.T + offsets)
         residuals, counting = link.residuals(values, means) * is_seen, link.counting_variance(means, read_values)
-        distances = np.abs(link.symmetric(residuals))
+        distances = np.abs(link.symmetric(residuals)) / shrinkage
         if number == 0:
-            biological = _dispersions(distances / shrinkage, variances, counting, is_seen) * variances
+            biological = _dispersions(distances, variances, counting, is_seen) * variances
         total = biological + counting
         distances /= np.sqrt(total)
-        spread = _MEAN_DEVIATION_TO_SD * distances.sum(axis=1, keepdims=True) / (n_seen * shrinkage) + 1e-10
+        spread = _MEAN_DEVIATION_TO_SD * distances.sum(axis=1, keepdims=True) / n_seen + 1e-10
         outlying = total * (np.maximum(distances / (CONSTANTS.outlier_limit * spread), 1) ** 2 - 1)
         # With a mean weight of about 1, the pooled scale is the gene's variance.
         unit = np.sum(is_seen / total, axis=1, keepdims=True) / n_seen

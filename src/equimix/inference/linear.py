@@ -91,12 +91,16 @@ class LinearModel:
         residuals[: len(white)] += white
         return residuals
 
+    @cached_property
+    def leverages(self) -> Floats:
+        """The fraction of each sample's variance that the fit absorbs."""
+        _, strengths, right = self._svd
+        return np.minimum(np.sum((self.columns @ right.T / strengths) ** 2, axis=1) / self.variances, 1 - 1e-6)
+
     def relative_squares(self, values: Floats) -> Floats:
         """Each squared residual over its expectation for ``s = 1``."""
-        _, strengths, right = self._svd
-        expected = self.variances - np.sum((self.columns @ right.T / strengths) ** 2, axis=1)
         squares = (values - self.columns @ (self.estimator @ values)) ** 2
-        return np.asarray((squares + 1e-12) / np.maximum(expected, 1e-6 * self.variances)[:, None])
+        return np.asarray((squares + 1e-12) / (self.variances * (1 - self.leverages))[:, None])
 
     def with_correlation(self, values: Floats) -> LinearModel:
         """The model with the REML estimate of one correlation for all responses, like limma's consensus."""
