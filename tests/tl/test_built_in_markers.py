@@ -117,3 +117,9 @@ def test_the_lists_name_components_on_ensembl_ids():
         names.append(list(bulk.obsm["iecp"]))
     assert names[0] == names[1]
     assert "B cells" in names[0]
+
+
+def test_one_sample_says_which_lists_have_no_known_levels():
+    lists = {name: genes[1:3] for name, genes in em.datasets.markers("blood").items()} | {"own": ["other1", "other2"]}
+    with pytest.warns(em.EquimixWarning, match="levels of the markers of 'own' are unknown"):
+        proportions(tissue_of(PBMC), lists)

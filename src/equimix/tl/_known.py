@@ -141,7 +141,14 @@ class Known:
             held=[column in held[name] for name, _, column in self.markers.itertuples(index=False)],
         )
         unsupported = [name for number, name in enumerate(self.names) if number not in absent and len(held[name]) == 0]
-        if unsupported and len(problem.x) >= MARKERS.least_samples:
+        if len(problem.x) < MARKERS.least_samples:
+            lists = zip(self.names, problem.lineages or (), strict=True)
+            if rough := [name for number, (name, lineage) in enumerate(lists) if not lineage and number not in absent]:
+                warn(
+                    f"The usual levels of the markers of {listing(rough)} are unknown, so with so few samples "
+                    "their proportions are guesses. Add samples."
+                )
+        elif unsupported:
             warn(f"The markers of {listing(unsupported)} do not vary together, so their proportions are unreliable.")
         return {"markers": table.drop(columns="column")}
 

@@ -14,7 +14,7 @@ from ..datasets._genes import translate
 from ..datasets._markers import marker_table
 from ..methods.free.base import Lineage
 
-# A list is of a built-in type if it has this many of that type's markers. Fewer may mark a subtype, or be wrong.
+# A list is of a built-in type if it has this many of that type's markers, or no others. Fewer may mark a subtype.
 _LEAST_SHARED = 3
 # Lists are matched by the built-in Ensembl ids, without a download, if this fraction of their genes has one.
 _LEAST_BUILT_IN = 0.9
@@ -55,12 +55,9 @@ def recognise(markers: pd.DataFrame, names: Sequence[str]) -> list[Lineage | Non
     if pairs.empty:
         return [None] * len(names)
     pairs = max((rows for _, rows in pairs.groupby(["species", "tissue"])), key=len)
-    counts = (
-        pairs.dropna(subset="cpm")[["cell_type", "lineage"]]
-        .value_counts()
-        .loc[lambda count: count >= _LEAST_SHARED]
-        .reset_index()
-    )
+    counts = pairs.groupby(["cell_type", "lineage"])["cpm"].agg(["count", "size"]).reset_index()
+    has_no_others = counts["size"] == counts["cell_type"].map(markers["cell_type"].value_counts())
+    counts = counts[(counts["count"] >= _LEAST_SHARED) | has_no_others]
     alone = counts[~counts["cell_type"].duplicated(keep=False) & ~counts["lineage"].duplicated(keep=False)]
     found = {
         name: Lineage(
