@@ -40,10 +40,9 @@ WITH_MARKERS = {
 BLIND = {
     "n_components": [10],
     "n_markers": [25, 100],
-    "pseudocount": [0.03, 0.3],
+    "pseudocount": [0.01, 0.1],
     "trend_weight": [0.001, 0.5],
     "level_rank": [0, 0.25],
-    "level_merit": [0, 0.4],
     "coherence_merit": [0, 2],
     "overlap_penalty": [0, 3],
     "same_component": [2],
@@ -163,16 +162,15 @@ def leave_out(title: str, trials: Sequence[Trial], alternatives: Mapping[str, Se
             )
 
     present = by_study({})
-    changes = {
-        (name, value): by_study({name: value}) - present for name in alternatives for value in alternatives[name]
-    }
+    settings = {f"{name} = {value}": (name, value) for name in alternatives for value in alternatives[name]}
+    changes = {label: by_study(dict([setting])) - present for label, setting in settings.items()}
     losses = pd.DataFrame({setting: change["rmse"] - change["r"] for setting, change in changes.items()})
     effects = pd.DataFrame({setting: change.mean() for setting, change in changes.items()}).T
     show(f"{title}: RMSE over the present one, and gain in r", effects.assign(rmse=np.exp(effects["rmse"])))
 
     def choice(study: str) -> dict[str, object]:
         gains = losses.drop(study).mean().loc[lambda loss: loss < 0].sort_values(ascending=False)
-        return dict(gains.index.tolist())
+        return dict(settings[label] for label in gains.index)  # a constant's best value comes last
 
     left_out = pd.concat([by_study(choice(study), study) for study in present.index])
     table = pd.concat({"present": present, "left out": left_out}, axis=1)

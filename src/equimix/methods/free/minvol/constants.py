@@ -207,16 +207,15 @@ class MarkerConstants:
     n_components: int = 20
     n_markers: int = 50
     #: Added to a ratio before its logarithm.
-    pseudocount: float = 0.1
+    pseudocount: float = 0.03
     #: The weight of the trend in the moderated variance by which a gene is standardised.
     trend_weight: float = 0.25
     #: A gene is ranked by its log loading plus this times its log level: low genes load highly by chance.
     level_rank: float = 0.12
-    #: A component's merit is its skewness, plus `level_merit` times its markers' log level, plus `coherence_merit`
-    #: times the log standard deviation of their standardised mean, less `overlap_penalty` times its squared
-    #: correlation with each type so far, with the sign kept: types exclude each other.
+    #: A component's merit is its skewness, plus `coherence_merit` times the log standard deviation of its markers'
+    #: standardised mean, less `overlap_penalty` times its squared correlation with each type so far. That keeps its
+    #: sign, since types exclude each other.
     coherence_merit: float = 1
-    level_merit: float = 0.2
     overlap_penalty: float = 1.3
     #: Components whose loadings correlate more than this are one.
     same_component: float = 0.6

@@ -40,7 +40,7 @@ def find_markers(cohort: Cohort, genes: Genes, count: int, taken: Floats) -> lis
     overlap = correlations * np.abs(correlations)
     likeness = loadings.T @ loadings / len(loadings)
 
-    merit = np.mean(loadings**3, axis=0) + MARKERS.level_merit * np.log(levels[lists]).mean(axis=1)
+    merit = np.mean(loadings**3, axis=0)
     merit += MARKERS.coherence_merit * np.log(scores[:, : len(lists)].std(axis=0) + 1e-9)
     merit -= MARKERS.overlap_penalty * overlap[len(lists) :].sum(axis=0)
     chosen = []
