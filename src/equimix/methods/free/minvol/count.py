@@ -52,6 +52,10 @@ def assess_counts(problem: FreeProblem, candidates: Sequence[int] | None = None)
     # After a large gap, weak components are more likely technical than types, and need a clearer gap of their own.
     needed = PREPARATION.clear_ratio * (2 if ratios.max() > PREPARATION.safe_ratio else 1)
     if not (reached_noise and size in candidates and all_ratios[size - 1] > needed):
+        # A gap also decides if it dwarfs all that lies between it and the noise.
+        remainder = max(subspace.spectrum[chosen] / noise_edge(genes, subspace), 1)
+        if ratios.max() > PREPARATION.safe_ratio * remainder:
+            return TypeCount(candidates, ratios, counts == chosen, chosen)
         plausible = (counts <= size) | (not reached_noise) | (size <= counts.min())
         cause = f"{chosen} fits best, but no gap in the spectrum leads down to noise"
     elif n_batches := _n_batches(genes, subspace):
