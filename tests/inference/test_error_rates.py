@@ -89,8 +89,8 @@ def test_a_panel_of_changed_genes_keeps_the_sizes_of_the_fit():
         called(panel)
 
 
-def test_uneven_coverage_and_sites_without_reads():
-    rng, case = np.random.default_rng(0), np.arange(40) % 2
+def calls_with_uneven_coverage(seed):
+    rng, case = np.random.default_rng(seed), np.arange(40) % 2
     profiles = pd.DataFrame(rng.beta(0.5, 0.5, (5, 1000)), PROFILES.index).add_prefix("cg")
     betas = np.clip(rng.dirichlet(30 * MEANS, 40) @ profiles.to_numpy() + rng.normal(0, 0.02, (40, 1000)), 0, 1)
     reads = rng.poisson(np.where(case, 6, 40)[:, None] * rng.lognormal(0, 0.5, betas.shape))
@@ -98,7 +98,13 @@ def test_uneven_coverage_and_sites_without_reads():
     bulk = as_bulk(rng.binomial(reads, betas) / reads.clip(1), profiles.columns)
     bulk.layers["reads"], bulk.obs["group"] = reads, case
     em.tl.deconvolve(bulk, profiles, modality="methylation", coverage="reads")
-    assert len(called(bulk)) <= 1
+    return called(bulk)
+
+
+def test_uneven_coverage_and_sites_without_reads():
+    calls = [calls_with_uneven_coverage(seed) for seed in range(10)]
+    assert sum(map(len, calls)) <= 5
+    assert not set.union(*calls) & {f"cg{site}" for site in range(100)}
 
 
 def abundance(proportions, by, subject=None):

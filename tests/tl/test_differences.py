@@ -368,7 +368,7 @@ def test_reordered_and_dropped_columns_keep_their_cell_sizes():
 
 
 @TESTS
-@pytest.mark.parametrize("uns_merge", [None])
+@pytest.mark.parametrize("uns_merge", [None, "first"])
 def test_fits_that_were_joined_are_noticed(test, uns_merge):
     fits = [study(12, seed=seed) for seed in (0, 1)]
     with pytest.warns(em.EquimixWarning, match="joined from several objects"):
