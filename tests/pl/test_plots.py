@@ -157,3 +157,10 @@ def test_benchmark_draws_medians_and_names_a_failed_method(cells):
 def test_mistakes_are_named(bulk, draw, cause):
     with pytest.raises(em.InputError, match=cause):
         draw(bulk)
+
+
+def test_a_summary_is_drawn_beside_a_truth_of_something_else(bulk):
+    bulk = bulk.copy()
+    assert "RMSE" in drawn_text(em.pl.summary(bulk, "deconv"))
+    bulk.obsm["truth"] = pd.DataFrame({"purity": np.linspace(0.3, 0.9, 12)}, bulk.obs_names)
+    assert "RMSE" not in drawn_text(em.pl.summary(bulk, "deconv"))

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from .._adata.store import Result, read_result, resolve_key
-from .._adata.truth import read_truth, truth_in
+from .._adata.truth import pair_with_truth, read_truth, truth_in
 from .._utils.messages import Function, InputError, require_count
 from . import _style as style
 from ._accuracy import against_truth
@@ -142,7 +143,8 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     result = read_result(adata, key)
     n_groups = len(style.groups_of(adata, groupby)[1])
     measure = next((name for name in ("unexplained", "fit") if name in result.obs), None)
-    has_truth = "truth" in adata.obsm and bool(result.function)
+    known = _comparable_truth(adata, result)
+    has_truth = known is not None
     widths = [np.clip(0.25 * len(result.cell_types) * (1 + n_groups), 4, 10)] + [3] * (bool(measure) + has_truth)
     size = (
         max(9 + style.legend_width(result.cell_types), sum(widths) + 2.5),
@@ -158,8 +160,8 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     proportions(adata, key, groupby=groupby, kind="types", ax=axes[0])
     if measure is not None:
         _ranked(axes[1], adata, result, measure)
-    if has_truth:
-        against_truth(axes[-1], result, read_truth(adata, truth_in(result.unit, adata)))
+    if known is not None:
+        against_truth(axes[-1], result, known)
     facts = [f"{adata.n_obs:,} sample{'s' * (adata.n_obs > 1)}", f"{len(result.cell_types)} cell types"]
     if "method" in result.params:
         facts.append(f"{result.params['method']} with{'out' * (result.function == 'iecp')} a reference")
@@ -167,3 +169,15 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
         facts.append(f"{result.params['interval']:.0%} intervals")
     figure.suptitle(style.literal(", ".join(facts), 200))
     return figure
+
+
+def _comparable_truth(adata: AnnData, result: Result) -> pd.DataFrame | None:
+    """The truth, if there is one and it is of the estimated types. A summary is drawn without any other."""
+    if "truth" not in adata.obsm or not result.function:
+        return None
+    try:
+        known = read_truth(adata, truth_in(result.unit, adata))
+        pair_with_truth(known, result)
+    except InputError:
+        return None
+    return known
