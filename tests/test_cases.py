@@ -28,7 +28,6 @@ def test_against_the_original_programs(shared, scorer, kind, on_average, at_wors
     assert (ours["rmse"] / peers.groupby("case")["rmse"].min().clip(lower=0.03)).max() < at_worst
 
 
-@pytest.mark.xfail(reason="Nuclei, arrays and another atlas leave up to 0.3 unexplained.")
 def test_complete_references_leave_little_unexplained(shared, scorer, monkeypatch):
     found, deconvolve = {}, em.tl.deconvolve
     for name, case in scorer["problems"](shared / "cases", "based"):

@@ -77,7 +77,7 @@ def test_format_1_is_read(bulk):
     }
     found = read_result(bulk)
     assert (found.cell_types, found.colors, found.unit) == (["T/NK", "B"], {"T/NK": "red"}, "rna")
-    bulk.uns["mine"]["format"] = 2
+    bulk.uns["mine"]["format"] = 3
     with pytest.raises(em.InputError, match="upgrade"):
         read_result(bulk)
 

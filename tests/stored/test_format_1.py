@@ -86,7 +86,8 @@ def test_a_result_with_intervals_and_markers_among_the_evaluation_data(shared):
         np.testing.assert_array_equal(result.profiles, bulk.varm[key])
         assert {f"{key}_{name}" for name in result.obs} == {name for name in bulk.obs if name.startswith(key)}
         assert {f"{key}_{name}" for name in result.var} == {name for name in bulk.var if name.startswith(key)}
-        assert em.tl.cell_type_expression(bulk, key).n_obs == 4 * bulk.n_obs
+        rows = em.tl.cell_type_expression(bulk, key).obs
+        assert (rows["cell_type"] != "other").sum() == 4 * bulk.n_obs
         assert np.isfinite(em.tl.differential_abundance(bulk, "group", key=key)["pvalue"]).all()
 
 

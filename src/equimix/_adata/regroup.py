@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.messages import Function, InputError
+from .._utils.types import Floats
 from ..methods.bounds import of_products, of_sums
 from ..reference import renaming
 from .store import Result
@@ -19,7 +20,12 @@ _NOTABLE_OTHER = 0.1
 
 def has_notable_other(result: Result) -> bool:
     """Whether plots and tests show ``other`` as a type unasked: if it is over a tenth of any sample."""
-    return bool(np.max(result.obs.get("unexplained", 0)) > _NOTABLE_OTHER)
+    return result.estimates_unknown and bool(np.max(result.obs.get("unexplained", 0)) > _NOTABLE_OTHER)
+
+
+def unknown_rna(result: Result) -> Floats:
+    """Each sample's unknown proportion of the signal, whatever the result's unit."""
+    return np.asarray(result.obs.get("unexplained_rna", result.obs["unexplained"]), dtype=np.float64)
 
 
 def other_name(cell_types: list[str]) -> str:
@@ -42,10 +48,9 @@ def merged(result: Result, merge: Mapping[str, str | Iterable[str]]) -> Result:
 
 def with_other(result: Result) -> Result:
     """Proportions of the whole sample: the types' are scaled down to make room for the unexplained proportion."""
-    if "unexplained" not in result.obs:
-        raise InputError(
-            "This result has no unexplained proportion. Run ", Function("tl.deconvolve"), " on these samples."
-        )
+    if "unexplained" not in result.obs or not result.estimates_unknown:
+        cause = "has no unexplained proportion" if result.estimates_unknown else "is older than the estimate of 'other'"
+        raise InputError(f"This result {cause}. Run ", Function("tl.deconvolve"), " again on these samples.")
     other = result.obs["unexplained"].astype(np.float64)[:, None]
     name, bounds = other_name(result.cell_types), result.bounds
     if bounds is not None:

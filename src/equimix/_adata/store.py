@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import Function, InputError, Parameter, listing, require_choice
+from .._utils.messages import Function, InputError, Parameter, listing, require_choice, warnings_so_far
 from .._utils.modality import Assay, assay_of
 from .._utils.storable import storable, storable_name, storable_table
 from .._utils.types import Floats, Unit
@@ -19,7 +19,8 @@ from .check import require_anndata
 if TYPE_CHECKING:
     from anndata import AnnData
 
-FORMAT = 1
+#: Format 1 has the same layout, but also flagged every sample of which over 0.3 was unexplained.
+FORMAT = 2
 TRUTH_KEYS = ("truth", "truth_rna")
 _BOUNDS = ("lower", "upper")
 #: The columns that each function always writes, as ``f"{key}_{name}"``. A method may add to them.
@@ -47,6 +48,8 @@ class Result:
     params: Mapping[str, Any] = field(default_factory=dict)
     #: Further entries of ``uns[key]``, such as ``history``.
     details: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether ``obs["unexplained"]`` is a proportion. In results of 0.1.0 it is the size of the residual.
+    estimates_unknown: bool = True
 
     @property
     def assay(self) -> Assay:
@@ -89,7 +92,7 @@ def _own_columns(adata: AnnData, key: str) -> dict[str, list[str]] | None:
     # `anndata.concat` drops `uns`, so only the columns show that there is a result.
     usual = _COLUMNS["deconvolve" if f"{key}_flagged" in adata.obs else "iecp"]
     return {
-        "obs": [*usual["obs"], "pvalue", "size_factor", *(f"unexplained_{end}" for end in _BOUNDS)],
+        "obs": [*usual["obs"], "pvalue", "size_factor", *(f"unexplained_{end}" for end in (*_BOUNDS, "rna"))],
         "var": [*usual["var"]],
     }
 
@@ -133,6 +136,7 @@ def write_result(adata: AnnData, key: str, result: Result, *, copy: bool = False
     var = pd.DataFrame({f"{key}_{name}": np.asarray(values) for name, values in result.var.items()}, adata.var_names)
     entry = storable(
         {
+            **({"warnings": raised} if (raised := warnings_so_far()) else {}),
             **result.details,
             "format": FORMAT,
             "version": __version__,
@@ -230,6 +234,7 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
         colors=colors,
         params=dict(entry.get("params", {})),
         details=details,
+        estimates_unknown=not entry or "columns" in entry,
     )
 
 

@@ -6,12 +6,15 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
 logger = logging.getLogger("equimix")
+_record: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,31 @@ class EquimixWarning(Message, UserWarning):
     """Something that limits how far a result can be trusted."""
 
 
+@contextmanager
+def recorded_warnings() -> Iterator[None]:
+    """Keep the text of this thread's warnings, which are shown as ever."""
+    token = _record.set([])
+    try:
+        yield
+    finally:
+        _record.reset(token)
+
+
 def warn(*parts: Part) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
     package = str(Path(__file__).parents[1])
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(EquimixWarning(*parts), stacklevel=level)
+    warning, record = EquimixWarning(*parts), _record.get()
+    if record is not None and str(warning) not in record:
+        record.append(str(warning))
+    warnings.warn(warning, stacklevel=level)
+
+
+def warnings_so_far() -> list[str]:
+    """Within :func:`recorded_warnings`."""
+    return list(_record.get() or ())
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

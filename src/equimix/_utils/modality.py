@@ -35,6 +35,8 @@ class Assay(ABC):
     maximum: ClassVar[float]
     #: How much two platforms usually differ, as a standard deviation on the link's scale.
     platform_sd: ClassVar[float]
+    #: No platform makes a sample correlate less than this with a mixture of its own cell types.
+    least_agreement: ClassVar[float]
     #: The constraints of a least-squares fit of profiles, and of one of proportions.
     profile_constraint: ClassVar[Literal["nonnegative", "box"]]
     proportion_constraint: ClassVar[Literal["nonnegative", "simplex"]]
@@ -85,7 +87,7 @@ class Expression(Assay):
     has_library_size = has_cell_size = has_genes = True
     is_bounded = allows_missing = False
     maximum, profile_constraint, proportion_constraint = np.inf, "nonnegative", "nonnegative"
-    platform_sd, sex_chromosomes = 0.7, ("y",)
+    platform_sd, least_agreement, sex_chromosomes = 0.7, 0.3, ("y",)
 
     def totals(self, values: Floats, axis: int = -1) -> Floats:
         return np.asarray(values.sum(axis=axis))
@@ -119,7 +121,7 @@ class Methylation(Assay):
     has_library_size = has_cell_size = has_genes = False
     is_bounded = allows_missing = True
     maximum, profile_constraint, proportion_constraint = 1.0, "box", "simplex"
-    platform_sd, sex_chromosomes = 0.05, ("x", "y")
+    platform_sd, least_agreement, sex_chromosomes = 0.05, 0.7, ("x", "y")
 
     def totals(self, values: Floats, axis: int = -1) -> Floats:
         return np.ones(np.delete(values.shape, axis))

@@ -79,8 +79,8 @@ def configure(name: str, settings: dict[str, str]) -> Method:
 
     if name.lower().endswith(NETWORKS):
         if settings:
-            raise InputError("A trained network's settings are fixed. Leave out --method-option.")
-        return io.read_network(name)
+            raise InputError("A trained model's settings are fixed. Leave out --method-option.")
+        return io.read_model(name)
     method: Any = find_method(name, Method)
     defaults, values = method.options(), {}
     for setting, text in settings.items():

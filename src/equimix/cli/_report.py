@@ -16,7 +16,6 @@ import pandas as pd
 from .. import pl
 from .._adata.store import Result, read_result
 from ..methods.based.diagnostics import MOST_UNEXPLAINED
-from ..methods.unknown.dilution import LEAST_AGREEMENT
 from ._files import save_figure
 
 _IECP = "IECP (Du, Yu, Herrington, Wang and Wang, Bioinformatics)"
@@ -56,7 +55,7 @@ def quality_table(adata: ad.AnnData, key: str) -> pd.DataFrame:
     if "flagged" in table:
         causes = {
             "much is unexplained": table["unexplained"] > MOST_UNEXPLAINED,
-            "the fit is poor": table["fit"] < LEAST_AGREEMENT[result.params["modality"]],
+            "the fit is poor": table["fit"] < result.assay.least_agreement,
         }
         reasons = ["; ".join(np.array(list(causes))[row]) for row in np.column_stack(list(causes.values()))]
         table["reason"] = np.where(table["flagged"], [one or "unlike the other samples" for one in reasons], "")

@@ -1,4 +1,5 @@
 from ._bulk import read_bulk as read_bulk
 from ._markers import read_markers as read_markers
-from ._network import read_network as read_network
+from ._models import read_model as read_model
+from ._models import read_network as read_network
 from ._reference import read_reference as read_reference

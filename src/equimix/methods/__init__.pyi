@@ -12,6 +12,7 @@ from .based.neural import Scaden as Scaden
 from .based.nnls import NNLS as NNLS
 from .based.nusvr import NuSVR as NuSVR
 from .based.rpc import RPC as RPC
+from .based.trained import TrainedGLS as TrainedGLS
 from .free.base import FreeFit as FreeFit
 from .free.base import FreeMethod as FreeMethod
 from .free.base import FreeProblem as FreeProblem

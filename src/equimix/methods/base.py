@@ -38,7 +38,9 @@ def find_method(method: object, kind: type[Kind]) -> Kind:
     """Turn a name, a method class or a configured method into a configured method of this kind."""
     if isinstance(method, str):
         classes = {
-            name.lower(): name for name in dir(methods) if not name.endswith(("Method", "Problem", "Fit", "Network"))
+            name.lower(): name
+            for name in dir(methods)
+            if not name.endswith(("Method", "Problem", "Fit", "Network", "TrainedGLS"))
         }
         require_choice(method.lower(), classes, "method")
         method = getattr(methods, classes[method.lower()])

@@ -36,6 +36,8 @@ class Signal:
     samples: Samples
     genes: Ints
     assay: Assay
+    #: The samples as they were counted, if they have been corrected since.
+    uncorrected: Samples | None = None
 
     def features(self, values: Floats) -> Floats:
         """Samples or profiles x genes as features."""
@@ -90,4 +92,6 @@ class Signal:
             scales.append(scale)
             reads.append(read)
             sums, counts = sums + block_sums, counts + n_seen
+        if self.uncorrected is not None:
+            reads = [Signal(self.uncorrected, self.genes, self.assay).survey.read]
         return Survey(np.concatenate(scales), np.concatenate(reads), sums / np.where(counts > 0, counts, np.nan))

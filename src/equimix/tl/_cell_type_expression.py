@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._adata.store import read_result
+from .._adata.regroup import has_notable_other, other_name, unknown_rna, with_other
+from .._adata.store import Result, read_result
 from .._utils.matrix import indicator, require_memory, row_blocks
 from .._utils.messages import InputError, Parameter, require_choice, warn
 from .._utils.parallel import thread_map
 from .._utils.types import Floats, Ints
 from ..inference.expression import ExpressionModel
+from ..methods.unknown.expression import UnknownExpression
 from ._fitted import Fitted
 
 # The responses are learned from at most this many samples, so that time stays linear.
@@ -43,7 +46,9 @@ def cell_type_expression(
     key
         Which result; it may be left out if there is only one.
     cell_types, genes
-        Which to return; by default all, the genes that a reference lacks included.
+        Which to return; by default all, the genes that a reference lacks included. ``"other"`` is the unknown content,
+        such as each patient's malignant cells. It is among the types if it is over a tenth of any sample, and
+        proportions are then of the whole sample.
     groupby
         A column of ``obs``. Return a profile for each group and type: the samples' mean, weighted by its proportion.
     min_share
@@ -67,24 +72,24 @@ def cell_type_expression(
     result = read_result(adata, key)
     if not 0 <= min_share < 1:
         raise InputError(Parameter("min_share"), f" must be a fraction from 0 to 1, not {min_share!r}.")
-    types = _positions(cell_types, pd.Index(result.cell_types), "cell type")
+    wanted = [] if cell_types is None else np.ravel(cell_types).tolist()
+    whole = with_other(result) if has_notable_other(result) or other_name(result.cell_types) in wanted else result
+    types = _positions(cell_types, pd.Index(whole.cell_types), "cell type")
     columns = _positions(genes, adata.var_names, "gene")
     codes, rows = _rows(adata, groupby)
     choose = "Choose ", Parameter("cell_types", ...), " or ", Parameter("genes", ...)
     fix = choose, ", or use ", Parameter("groupby", ...), "."
     require_memory(8 * len(rows) * len(types) * len(columns), "This table", fix)
     reader = Fitted(adata, result)
-    learning = reader.read(slice(0, adata.n_obs, -(-adata.n_obs // _LEARNING_SAMPLES)))
-    model = ExpressionModel.learn(learning, reader.profiles_like(learning), columns)
+    shares, predict = _predictor(reader, None if whole is result else unknown_rna(result), result, types, columns)
 
     members = indicator(codes, len(rows)).tocsc()
-    weights = reader.shares[:, types] + 1e-12
+    weights = shares[:, types] + 1e-12
     group_weights = members @ weights
     values = np.zeros((len(rows), len(types), len(columns)), dtype=np.float32)
-    blocks = row_blocks(adata.n_obs, max(adata.n_vars, len(result.cell_types) * len(columns)))
-
-    def predict(block: slice) -> Floats:
-        return model.predict(reader.read(block))[:, types]
+    blocks = row_blocks(
+        adata.n_obs, max(adata.n_vars, len(whole.cell_types) * len(columns), 4 * adata.n_vars * (whole is not result))
+    )
 
     if groupby is None:
         list(thread_map(lambda block: np.copyto(values[block], predict(block)), blocks, "Splitting samples"))
@@ -97,15 +102,45 @@ def cell_type_expression(
     sizes = members.sum(axis=1)[:, None]
     too_rare = group_weights / sizes < min_share
     values[too_rare] = np.nan
-    names = [result.cell_types[position] for position in types]
+    names = [whole.cell_types[position] for position in types]
     obs = rows.iloc[np.repeat(np.arange(len(rows)), len(types))].assign(
         cell_type=pd.Categorical(names * len(rows), categories=names),
-        proportion=(members @ result.proportions[:, types] / sizes).ravel(),
+        proportion=(members @ whole.proportions[:, types] / sizes).ravel(),
         too_rare=too_rare.ravel(),
     )
     obs.index = pd.Index([f"{row}: {name}" for row in rows.index for name in names])
     unit = reader.assay.profile_unit
     return AnnData(values.reshape(len(obs), -1), obs=obs, var=adata.var.iloc[columns].copy(), uns={"unit": unit})
+
+
+def _predictor(
+    reader: Fitted, unknown: Floats | None, result: Result, types: Ints, genes: Ints
+) -> tuple[Floats, Callable[[slice], Floats]]:
+    """Each type's proportion of the signal, and a function that gives some samples x ``types`` x ``genes``."""
+    rows = slice(0, len(reader.shares), -(-len(reader.shares) // _LEARNING_SAMPLES))
+    learning, n_known = reader.read(rows), len(result.cell_types)
+    profiles, shares, other = reader.profiles_like(learning), reader.shares, None
+    if unknown is not None:
+        shares = np.column_stack([shares * (1 - unknown[:, None]), unknown])
+        if reader.assay.has_library_size:
+            other = UnknownExpression.learn(learning.values, learning.shares, unknown[rows], profiles)
+        own = result.var.get("other", np.full(profiles.shape[1], np.nan)) if other is None else other.profile
+        profiles = np.vstack([profiles, np.where(np.isnan(profiles).any(axis=0), np.nan, own)])
+    needs_model = other is None or (types < n_known).any()
+    model = ExpressionModel.learn(replace(learning, shares=shares[rows]), profiles, genes) if needs_model else None
+
+    def predict(block: slice) -> Floats:
+        mixtures = reader.read(block)
+        found = np.empty((len(mixtures.values), len(types), len(genes)), np.float32)
+        if model is not None:
+            found = model.predict(replace(mixtures, shares=shares[block]))[:, types]
+        if other is not None and n_known in types:
+            found[:, types == n_known] = other.predict(mixtures.values, mixtures.shares, shares[block, -1], genes)[
+                :, None
+            ]
+        return found
+
+    return shares, predict
 
 
 def _positions(wanted: str | Sequence[str] | None, names: pd.Index, what: str) -> Ints:

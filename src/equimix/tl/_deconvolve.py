@@ -12,24 +12,26 @@ import pandas as pd
 from .._adata.check import check_interval, find_modality
 from .._adata.measured import as_fractions, read_measured
 from .._adata.store import Result, check_target, write_result
-from .._utils.messages import Parameter, Phrase, listing, require_choice, warn
+from .._utils.messages import Parameter, listing, recorded_warnings, require_choice, warn
 from .._utils.types import Bools, Floats, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod
-from ..methods.based.calibration import calibrate
+from ..methods.based.calibration import Calibration, calibrate
 from ..methods.based.diagnostics import TWINS, Diagnosis, diagnose, similarity
 from ..methods.based.estimate import Estimate, estimate
 from ..methods.based.function import BasedFunction
-from ..methods.unknown.landmarks import LANDMARKS
+from ..methods.based.trained import TrainedGLS
 from ..reference import Reference
+from ._batches import learn_batches, read_batches, warn_of_groups
 from ._matched import Matched, as_reference
-from ._other import check_other_size, split_sizes, unexplained_in_unit
+from ._other import check_other_size, size_of_other, sizes_of_known, unexplained_in_unit
 from ._sizes import with_size_factors
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 
+@recorded_warnings()
 def deconvolve(
     adata: AnnData,
     reference: Reference | AnnData | pd.DataFrame | str,
@@ -37,6 +39,7 @@ def deconvolve(
     method: str | BasedMethod | Callable[[pd.DataFrame, pd.DataFrame], Any] = "gls",
     unit: Unit = "cells",
     modality: Modality | None = None,
+    batch: str | None = None,
     coverage: str | None = None,
     interval: float | None = None,
     known_proportions: str | pd.DataFrame | None = None,
@@ -63,14 +66,19 @@ def deconvolve(
         a file, or else the name of a ready reference, such as ``"blood"`` (see :func:`equimix.datasets.references`).
     method
         ``"gls"``, ``"nnls"``, ``"rpc"``, ``"nusvr"``, ``"music"``, ``"music2"``, ``"instaprism"``, ``"blade"``,
-        ``"scaden"`` or ``"dissect"``; a configured method from :mod:`equimix.methods`; or a function
+        ``"scaden"`` or ``"dissect"``; a configured method from :mod:`equimix.methods`; a model from
+        :func:`train`; or a function
         ``f(bulk, profiles)``. That gets two DataFrames over the shared genes, samples and types in rows, each
         expression profile summing to 1, and returns samples x types proportions of RNA.
     unit
-        Proportions of ``"cells"`` or of ``"rna"``. A table of profiles without ``cell_size`` can give only the second.
+        Proportions of ``"cells"`` or of ``"rna"``. A table of profiles without ``cell_size`` gives cells only
+        if its genes show its types to be blood cells, whose usual RNA per cell is known.
     modality
         ``"methylation"`` takes beta values, which may have missing, and a table of profiles. It is the default for CpG
         probes, and ``"expression"`` otherwise.
+    batch
+        A column of ``obs`` with each sample's library type, site or platform. Each gets its own gene-wise factors,
+        while a difference in composition between them stays. The tests between groups adjust for it.
     coverage
         For sequenced methylation, the layer with each value's number of reads. The default method weighs by it.
     interval
@@ -83,7 +91,8 @@ def deconvolve(
         default they are those whose names contain the label. The result keeps the fine types.
     cell_type, donor, condition, cell_size
         Passed to :func:`equimix.pp.reference`, unless ``reference`` is one already. ``cell_size["other"]``, which may
-        stand alone, is the size of the unknown cells in the unit of the others'. By default they are of average size.
+        stand alone, is the size of the unknown cells in the unit of the others'. By default they are of average size,
+        or of their lineage's if they are blood cells. Beside a type named ``other``, the key is ``"unexplained"``.
     layer
         The layer that holds the values; ``None`` is ``X``.
     scale
@@ -112,7 +121,10 @@ def deconvolve(
         that it lacks.
     ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``, ``obs[key + "_flagged"]``
         How well each sample is reconstructed, the proportion that is none of the types, and whether to distrust it.
-        With ``interval``, ``_unexplained_lower`` and ``_unexplained_upper`` too.
+        With ``interval``, ``_unexplained_lower`` and ``_unexplained_upper`` too; and ``_unexplained_rna`` where the
+        unknown cells have a size of their own.
+    ``obs[key + "_size_factor"]``
+        For expression, the median-of-ratios size factor, which the test of expression uses if genes are removed later.
     ``var[key + "_misfit"]``, ``var[key + "_other"]``
         How badly the reference explains each gene, and the profile of what it lacks.
     ``uns[key]``
@@ -135,27 +147,35 @@ def deconvolve(
     chosen = as_based_method(method)
     modality = find_modality(adata.var, modality, scale)
     chosen.require_modality(modality)
-    cell_size, other_size = split_sizes(cell_size)
-    reference = as_reference(reference, cell_type=cell_type, donor=donor, condition=condition, cell_size=cell_size)
+    labels, sizes = read_batches(adata, batch), sizes_of_known(cell_size)
+    reference = as_reference(reference, cell_type=cell_type, donor=donor, condition=condition, cell_size=sizes)
+    other_size = size_of_other(cell_size, reference.cell_types)
     measured = read_measured(adata, known_proportions, reference.cell_types, merge)
 
     matched = Matched.of(adata, reference, modality, layer=layer, scale=scale, mask_var=mask_var, coverage=coverage)
     problem = replace(matched.problem, unit=unit, interval=interval, rng=np.random.default_rng(rng))
     check_other_size(problem, other_size)
+    calibration = None
+    if isinstance(chosen, TrainedGLS):
+        problem, calibration = chosen.without_batches(problem, labels), chosen.calibration
+    elif labels is not None:
+        problem = learn_batches(problem, labels)[0]
     found = estimate(chosen, problem)
-    diagnosis = diagnose(problem, found.shares, matched.locate(LANDMARKS) if problem.assay.has_genes else None)
+    diagnosis = diagnose(problem, found)
     unexplained = unexplained_in_unit(problem, found, diagnosis.unknown, other_size)
     if measured is not None:
-        found = replace(
-            calibrate(found, as_fractions(measured, found.proportions), interval), unit=problem.assay.unit(unit)
-        )
+        calibration = Calibration.learn(found.proportions, as_fractions(measured, found.proportions))
+    if calibration is not None:
+        found = replace(calibrate(found, calibration, interval), unit=problem.assay.unit(unit))
 
     settings: dict[str, Any] = {"modality": modality, "interval": interval, "layer": layer, "scale": scale, "rng": rng}
-    settings |= {"method": chosen.name, "options": chosen.options(), "calibrated": measured is not None}
-    settings |= {} if coverage is None else {"coverage": coverage}
+    settings |= {"method": chosen.name, "options": chosen.options(), "calibrated": calibration is not None}
+    settings |= {name: value for name, value in (("coverage", coverage), ("batch", batch)) if value is not None}
     result = _as_result(matched, found, diagnosis, unexplained, settings)
-    _tell_limits(result, unit, adata.obs_names, key_added)
-    result = with_size_factors(result, replace(problem.bulk, gene_codes=None))
+    _tell_limits(result, unit, diagnosis.flags, adata.obs_names)
+    if diagnosis.groups is not None:
+        warn_of_groups(diagnosis.groups, adata.obs)
+    result = with_size_factors(result, replace(matched.problem.bulk, gene_codes=None))
     return write_result(adata, key_added, result, copy=copy)
 
 
@@ -180,6 +200,8 @@ def _as_result(
         "similar_types": np.array(reference.cell_types)[similar],
     }
     details["matched_on"] = matched.match.matched_on
+    if reference.cells is not None:
+        details["reference_size"] = {"n_cells": int(reference.n_cells.sum()), "n_donors": len(reference.donors)}
     if reference.source:
         details["reference"] = dict(reference.source)
     if found.correlation is not None:
@@ -191,7 +213,12 @@ def _as_result(
         unit=found.unit,
         profiles=matched.profiles(),
         bounds=found.bounds,
-        obs={"fit": diagnosis.fit, **unexplained, "flagged": diagnosis.flagged, **found.fit.obs},
+        obs={
+            "fit": diagnosis.fit,
+            **unexplained,
+            "flagged": np.any(list(diagnosis.flags.values()), axis=0),
+            **found.fit.obs,
+        },
         var={"misfit": matched.on_bulk_genes(diagnosis.misfit), "other": matched.on_bulk_genes(other)},
         colors=reference.colors,
         params=settings,
@@ -199,7 +226,7 @@ def _as_result(
     )
 
 
-def _tell_limits(result: Result, unit: Unit, samples: pd.Index, key: str) -> None:
+def _tell_limits(result: Result, unit: Unit, flags: Mapping[str, Bools], samples: pd.Index) -> None:
     if (unit, result.unit) == ("cells", "rna"):
         warn(
             "A table of profiles does not say how much RNA a cell holds, so the result is a proportion of RNA, not of "
@@ -215,10 +242,8 @@ def _tell_limits(result: Result, unit: Unit, samples: pd.Index, key: str) -> Non
             "known than how it divides."
         )
     if (flagged := result.obs["flagged"]).any():
+        reasons = "; ".join(f"{listing(samples[own])} {reason}" for reason, own in flags.items() if own.any())
         warn(
-            f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly "
-            f"({listing(samples[flagged])}): they are of another tissue, barely measured, or rich in a type that it "
-            f"lacks, such as a tumour's. The proportions are of the known part only; see ",
-            Phrase(f"`obs['{key}_unexplained']`", "the table of --quality"),
-            ".",
+            f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly, so do not trust their "
+            f"proportions: {reasons}. Check their tissue, quality and scale."
         )

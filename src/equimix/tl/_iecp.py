@@ -14,7 +14,7 @@ from .._adata.design import column_names
 from .._adata.markers import Markers
 from .._adata.store import Result, check_target, write_result
 from .._utils.matrix import closure
-from .._utils.messages import InputError, Parameter, listing, require_count, warn
+from .._utils.messages import InputError, Parameter, listing, recorded_warnings, require_count, warn
 from .._utils.types import Bools, Floats, Ints, Modality, Scale, Seed
 from ..methods.base import find_method
 from ..methods.free.base import FreeMethod, FreeProblem
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from ..reference import Reference
 
 
+@recorded_warnings()
 def iecp(
     adata: AnnData,
     n_types: int | Literal["auto"] = "auto",

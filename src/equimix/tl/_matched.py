@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,7 @@ from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality, Scale
 from ..datasets._genes import translate
 from ..methods.based.base import BasedProblem
+from ..methods.lineages import LineageGenes, lineage_table
 from ..reference import Reference
 from ..reference.platforms import has_platforms, on_platform_of
 
@@ -63,13 +63,17 @@ class Matched:
         if match.reference_codes is not None:
             reference = reference._sum_genes(match.reference_codes, average=assay_of(modality).is_bounded)
         fitted = np.unique(match.shared_position[mask & (match.shared_position >= 0)])
+        names, codes = adata.var_names, match.bulk_codes
+        names = names if codes is None else names[np.unique(codes, return_index=True)[1]]
         genes = match.bulk_genes[fitted], match.reference_genes[fitted]
-        problem = BasedProblem(bulk, reference, *genes, obs=adata.obs, modality=modality)
+        problem = BasedProblem(bulk, reference, *genes, obs=adata.obs, modality=modality, bulk_names=names)
         if not problem.assay.has_library_size:
             problem = _on_shared_probes(problem, _read_coverage(adata, coverage, match))
         elif coverage is not None:
             raise InputError(Parameter("coverage"), " is for sequenced methylation. Leave it out.")
         else:
+            unmasked, lineage_genes = (match.bulk_genes, match.reference_genes), _lineage_genes(match, reference)
+            problem = replace(problem, unmasked=unmasked, lineage_genes=lineage_genes)
             check_spread(bulk, genes[0], reference.type_sums[:, genes[1]], adata.obs_names, scale)
             if has_platforms(reference):
                 reference = on_platform_of(problem.signal.survey.mean, reference, genes[1])
@@ -80,11 +84,6 @@ class Matched:
     def profiles(self) -> Floats:
         """The reference's, as the bulk's columns x types."""
         return self.match.to_bulk_columns(self.problem.reference.profiles.to_numpy().T[self.match.reference_genes])
-
-    def locate(self, names: Sequence[str]) -> Ints:
-        """Genes by name, as the problem's bulk numbers them, or -1."""
-        columns, codes = locate_genes(self.match, names), self.match.bulk_codes
-        return columns if codes is None else np.where(columns >= 0, codes[columns], -1)
 
     def on_bulk_genes(self, values: Floats) -> Floats:
         """Spread a value for each fitted gene over the bulk's columns, with NaN for the others."""
@@ -121,6 +120,23 @@ def check_reference(reference: Reference, modality: Modality) -> None:
         raise InputError("For methylation the reference must be a cell types x probes table of beta values (0 to 1).")
 
 
+def _lineage_genes(match: GeneMatch, reference: Reference) -> LineageGenes:
+    """By symbol or Ensembl id on either side. A gene that only one side names so is found through the match."""
+    table = lineage_table()
+    names = [table[naming].tolist() for naming in ("gene", "human", "mouse")]
+    bulk, own = (np.max([locate_genes(side, one) for one in names], axis=0) for side in (match, reference.var))
+    if match.bulk_codes is not None:
+        bulk = np.where(bulk >= 0, match.bulk_codes[bulk], -1)
+    to_bulk, to_reference = (
+        pd.Series(match.bulk_genes, match.reference_genes),
+        pd.Series(match.reference_genes, match.bulk_genes),
+    )
+    return LineageGenes(
+        np.where(bulk >= 0, bulk, to_bulk.reindex(own, fill_value=-1)),
+        np.where(own >= 0, own, to_reference.reindex(bulk, fill_value=-1)),
+    )
+
+
 def _read_coverage(adata: AnnData, layer: str | None, match: GeneMatch) -> Samples | None:
     if layer is None:
         return None
@@ -155,7 +171,11 @@ def _on_shared_probes(problem: BasedProblem, reads: Samples | None) -> BasedProb
     betas, coverage = held(problem.bulk), None if reads is None else held(reads)
     if coverage is not None:
         betas[coverage == 0] = np.nan
-    return replace(problem, bulk=Samples(betas, are_betas=True), bulk_genes=np.arange(n_probes), coverage=coverage)
+    bulk, names = (
+        Samples(betas, are_betas=True),
+        None if problem.bulk_names is None else problem.bulk_names[problem.bulk_genes],
+    )
+    return replace(problem, bulk=bulk, bulk_genes=np.arange(n_probes), coverage=coverage, bulk_names=names)
 
 
 def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> None:

@@ -1,21 +1,30 @@
-"""Train a network once, to apply it many times."""
+"""Learn from a cohort once, to apply that to later samples."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
-from .._adata.check import require_anndata
-from .._utils.messages import Function, InputError
-from .._utils.types import Bools, Scale, Seed
+from .._adata.check import find_modality, require_anndata
+from .._adata.measured import as_fractions, read_measured
+from .._utils.matrix import closure
+from .._utils.messages import Function, InputError, Parameter, require_choice
+from .._utils.parallel import serial_blas
+from .._utils.types import Bools, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod
+from ..methods.based.calibration import Calibration
+from ..methods.based.gls import GLS, learn
 from ..methods.based.neural.base import Neural
+from ..methods.based.trained import TrainedGLS
+from ._batches import learn_batches, read_batches
 from ._matched import Matched, as_reference
 
 if TYPE_CHECKING:
+    import pandas as pd
     from anndata import AnnData
 
     from ..methods import Dissect, Network, Scaden
@@ -24,42 +33,74 @@ if TYPE_CHECKING:
 
 def train(
     adata: AnnData,
-    reference: Reference | str,
+    reference: Reference | AnnData | pd.DataFrame | str,
     *,
-    method: str | Scaden | Dissect = "scaden",
+    method: str | GLS | Scaden | Dissect = "scaden",
+    batch: str | None = None,
+    known_proportions: str | pd.DataFrame | None = None,
+    merge: Mapping[str, str | Iterable[str]] | None = None,
+    unit: Unit = "cells",
+    modality: Modality | None = None,
+    coverage: str | None = None,
     layer: str | None = None,
     scale: Scale | None = None,
     mask_var: str | Bools | None = None,
     rng: Seed = 0,
-) -> Network:
-    """Train Scaden or DISSECT, to save it and to apply it to later samples. It needs the ``deep`` extra.
+) -> TrainedGLS | Network:
+    """Keep what a cohort teaches a method, so that each later sample has one answer, alone or in any company.
 
     Parameters
     ----------
     adata
-        Bulk samples of the tissue and platform to come. They decide the genes, and DISSECT learns from them too.
+        Bulk samples of the tissue and platform to come. For ``"gls"``, twenty or more that span the usual compositions.
     reference
-        A :class:`~equimix.Reference` of single cells.
+        As in :func:`deconvolve`. The networks need single cells.
     method
-        ``"scaden"`` or ``"dissect"``, or either configured.
-    layer, scale, mask_var, rng
+        ``"gls"``, or one of the networks ``"scaden"`` and ``"dissect"``, which need the ``deep`` extra.
+    batch, known_proportions, merge, unit
+        As in :func:`deconvolve`, for ``"gls"``: the model keeps each batch's factors, and the calibration.
+    modality, coverage, layer, scale, mask_var, rng
         As in :func:`deconvolve`.
 
     Returns
     -------
-    A ``method`` for :func:`deconvolve`. Nothing is written to ``adata``.
+    A ``method`` for :func:`deconvolve`. Its ``write`` saves it for :func:`equimix.io.read_model`. Nothing is written
+    to ``adata``.
 
     Examples
     --------
     >>> import equimix as em
-    >>> network = em.tl.train(bulk, reference, method="dissect")  # doctest: +SKIP
-    >>> em.tl.deconvolve(new_bulk, reference, method=network)  # doctest: +SKIP
+    >>> cells = em.datasets.cohort()
+    >>> bulk, reference = em.sim.mixtures(cells, 21), em.pp.reference(cells, donor="donor")
+    >>> model = em.tl.train(bulk[:20], reference, method="gls")
+    >>> patient = em.tl.deconvolve(bulk[20:], reference, method=model, interval=0.9, copy=True)
     """
     require_anndata(adata)
+    require_choice(unit, get_args(Unit), "unit")
     chosen = find_method(method, BasedMethod)
-    if not isinstance(chosen, Neural):
+    if not isinstance(chosen, GLS | Neural):
         raise InputError(
-            f"Only 'scaden' and 'dissect' are trained, not {chosen.name!r}. Pass it to ", Function("tl.deconvolve"), "."
+            f"Only 'gls', 'scaden' and 'dissect' are trained, not {chosen.name!r}. Pass it to ",
+            Function("tl.deconvolve"),
+            ".",
         )
-    matched = Matched.of(adata, as_reference(reference), "expression", layer=layer, scale=scale, mask_var=mask_var)
-    return chosen.train(replace(matched.problem, rng=np.random.default_rng(rng)))
+    if isinstance(chosen, Neural) and not (batch is None and known_proportions is None):
+        raise InputError("Only 'gls' keeps ", Parameter("batch"), " and ", Parameter("known_proportions"), ".")
+    modality = find_modality(adata.var, modality, scale)
+    chosen.require_modality(modality)
+    labels, reference = read_batches(adata, batch), as_reference(reference)
+    measured = read_measured(adata, known_proportions, reference.cell_types, merge)
+    matched = Matched.of(adata, reference, modality, layer=layer, scale=scale, mask_var=mask_var, coverage=coverage)
+    problem = replace(matched.problem, unit=unit, rng=np.random.default_rng(rng))
+    if isinstance(chosen, Neural):
+        return chosen.train(problem)
+
+    problem, names, effects = (problem, [], None) if labels is None else learn_batches(problem, labels)
+    with serial_blas():
+        model, fit = learn(problem)
+    trained = replace(TrainedGLS.of(model, problem), batch_names=names, batches=effects)
+    if measured is None:
+        return trained
+    proportions = closure(fit.shares / problem.cell_size(fit.cell_size))
+    calibration = Calibration.learn(proportions, as_fractions(measured, proportions))
+    return replace(trained, calibration=calibration, unit=problem.assay.unit(unit))

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import equimix as em
-from equimix.methods.based.gls.solver import ErrorModel, regress
+from equimix.methods.based.gls.errors import ErrorModel
+from equimix.methods.based.gls.solver import Observed, regress
 from equimix.reference.depth import cell_sizes
 from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
 
@@ -35,8 +36,8 @@ def test_the_solver_finds_scipys_minimum_of_the_objective():
     profiles, axis = rng.lognormal(0, 1, (4, 300)), rng.normal(0, 0.3, (1, 300))
     sample = np.array([[0.5, 0.3, 0.2, -0.003]]) @ profiles * np.exp(0.2 * rng.standard_t(3, 300) + axis)
     sample, axis = sample.astype(np.float32), axis.astype(np.float32)
-    model = ErrorModel(profiles.astype(np.float32), 4, 0.01, 5, axis[:0], np.zeros(0, int), axis)
-    found = regress(sample, model, np.full((1, 4), 0.25), np.zeros((1, 1)))
+    model = ErrorModel(profiles.astype(np.float32), 0.01, 5, 0.5, axis[:0], np.zeros(0, int), axis, 0)
+    found = regress(Observed(sample, *np.zeros((2, 1, 1), np.float32)), model, np.full((1, 4), 0.25))
 
     def objective(values):
         error = np.log((sample + 0.01) / (values[:4] @ profiles + 0.01)) - values[4] * axis

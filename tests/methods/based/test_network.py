@@ -50,8 +50,8 @@ def test_what_a_trained_network_cannot_do_is_refused(network, bulk, reference):
         run(bulk, reference.merge_types({reference.cell_types[0]: "new"}), network)
     with pytest.raises(em.InputError, match="interval"):
         run(bulk, reference, network, interval=0.9)
-    with pytest.raises(em.InputError, match="Only 'scaden' and 'dissect'"):
-        em.tl.train(bulk, reference, method="gls")
+    with pytest.raises(em.InputError, match="Only 'gls', 'scaden' and 'dissect'"):
+        em.tl.train(bulk, reference, method="nnls")
 
 
 def test_a_damaged_or_pickled_file_is_refused(network, tmp_path):

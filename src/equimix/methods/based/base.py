@@ -9,16 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._utils.matrix import Samples, row_medians
+from ..._utils.matrix import Samples, closure, row_medians
 from ..._utils.modality import Assay, assay_of
-from ..._utils.types import Floats, Ints, Modality, Unit
+from ..._utils.types import Bools, Floats, Ints, Modality, Unit
 from ..base import Method
+from ..lineages import LineageGenes, Lineages
 from ..signal import Signal
+from ..unknown import Comparison, Unknown
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ...reference import Reference
+
+# A table gets sizes by lineage if this fraction of its types is of a lineage that has one.
+_MOSTLY = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,14 @@ class BasedProblem:
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     #: For sequenced methylation, samples x shared probes: the reads behind each value.
     coverage: Floats | None = None
+    #: ``bulk_genes`` and ``reference_genes`` before ``mask_var``, which says nothing about unknown cells.
+    unmasked: tuple[Ints, Ints] | None = None
+    #: Where the genes that mark the broad lineages are.
+    lineage_genes: LineageGenes | None = None
+    #: The names of the bulk's genes.
+    bulk_names: pd.Index | None = None
+    #: The samples before their batches' effects were removed, if they were.
+    uncorrected: Samples | None = None
 
     @property
     def assay(self) -> Assay:
@@ -52,7 +65,17 @@ class BasedProblem:
     @property
     def result_unit(self) -> Unit:
         """The unit that can be had. Every cell holds the same DNA, and a table may not say how much RNA."""
-        return self.assay.unit("rna" if self.reference.cell_size is None else self.unit)
+        return self.assay.unit("rna" if self.known_sizes is None else self.unit)
+
+    @cached_property
+    def known_sizes(self) -> Floats | None:
+        """The reference's RNA per cell or, for a table that has none, what is usual for its types' lineages."""
+        if self.reference.cell_size is not None or self.lineages is None:
+            return self.reference.cell_size
+        usual = self.lineages.usual_sizes
+        if np.mean(usual > 0) < _MOSTLY:
+            return None
+        return np.where(usual > 0, usual, np.nanmedian(usual))
 
     def cell_size(self, own: Floats | None = None) -> Floats:
         """What proportions of the signal are divided by to give ``result_unit``. ``own`` are a method's own sizes."""
@@ -60,7 +83,7 @@ class BasedProblem:
         if not self.assay.has_cell_size:
             return sizes
         if self.result_unit == "cells":
-            sizes = np.asarray(reference.cell_size if own is None else own)
+            sizes = np.asarray(self.known_sizes if own is None or reference.cell_size is None else own)
             if reference.cells is not None and not reference.cell_size_given:
                 return sizes  # counted in the same genes as the signal
         return sizes * reference.coverage
@@ -69,10 +92,31 @@ class BasedProblem:
     def signal(self) -> Signal:
         """The bulk on the shared genes, as features. Of sequenced sites, the better covered half."""
         if self.coverage is None:
-            return Signal(self.bulk, self.bulk_genes, self.assay)
+            return Signal(self.bulk, self.bulk_genes, self.assay, self.uncorrected)
         is_deep = self.coverage >= row_medians(np.where(self.coverage > 0, self.coverage, np.nan))
         deep = Samples(np.where(is_deep, self.shared_bulk(), np.nan), are_betas=True)
         return Signal(deep, np.arange(len(self.bulk_genes)), self.assay)
+
+    @cached_property
+    def lineages(self) -> Lineages | None:
+        """Which broad lineage each type is of, if the genes tell."""
+        if self.lineage_genes is None:
+            return None
+        return Lineages.of(self.reference.type_sums, self.lineage_genes, is_signature=self.reference.is_signature)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """What the model of unknown content is given."""
+        if not self.assay.has_genes:
+            return Comparison(self.signal.samples, self.signal.genes, self.shared_profiles(), self.assay)
+        reference, (genes, own) = self.reference, self.unmasked or (self.bulk_genes, self.reference_genes)
+        profiles = reference.type_sums[:, own] * (reference.coverage / reference.type_sums.sum(axis=1))[:, None]
+        columns = None if self.lineage_genes is None else self.lineage_genes.bulk
+        return Comparison(self.bulk, genes, profiles, self.assay, reference.is_signature, columns, self.lineages)
+
+    def as_rna(self, shares: Floats) -> Floats:
+        """Proportions of the signal in the reference's genes, as proportions of all RNA, or of DNA."""
+        return closure(shares / self.reference.coverage if self.assay.has_genes else shares)
 
     def shared_profiles(self) -> Floats:
         """Types x the shared genes: fractions of each type's RNA in all the reference's genes, or beta values."""
@@ -101,6 +145,10 @@ class BasedFit:
     details: dict[str, Any] = field(default_factory=dict)
     #: With ``bounds``, types x types: the covariance of the errors, up to a factor. It bounds sums of types.
     covariance: Floats | None = None
+    #: The unknown content, if the fit allowed for it. Otherwise it is estimated from ``shares``.
+    unknown: Unknown | None = None
+    #: The samples that the fit found unlike their cohort. Otherwise they are found from ``shares``.
+    outliers: Bools | None = None
 
 
 class BasedMethod(Method, ABC):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..._utils.matrix import closure, row_blocks
-from ..._utils.types import Floats, Ints
+from ..._utils.types import Bools, Floats, Ints
 from ..bounds import around, margin_of, to_correlation
 from .estimate import Estimate
 
@@ -34,10 +34,24 @@ class Measured:
     proportions: Floats
 
 
-def calibrate(found: Estimate, measured: Measured, coverage: float | None) -> Estimate:
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The posterior of the terms, the variance of the noise, and the types that were measured only in a sum."""
+
+    mean: Floats
+    covariance: Floats
+    noise: float
+    is_unmeasured: Bools
+
+    @classmethod
+    def learn(cls, proportions: Floats, measured: Measured) -> Calibration:
+        is_unmeasured = ~measured.members[measured.members.sum(axis=1) == 1].any(axis=0)
+        return cls(*_posterior(proportions, measured), is_unmeasured)
+
+
+def calibrate(found: Estimate, calibration: Calibration, coverage: float | None) -> Estimate:
     """The estimate in the unit of the measurements, with bounds that are theirs for the types that were measured."""
-    before = found.proportions
-    mean, covariance, noise = _posterior(before, measured)
+    before, mean, covariance, noise = found.proportions, calibration.mean, calibration.covariance, calibration.noise
     after, variance, summed = np.empty_like(before), np.empty_like(before), np.zeros((before.shape[1],) * 2)
     for rows in row_blocks(len(before), before.shape[1] ** 2):
         effects = _effects(before[rows])
@@ -53,8 +67,7 @@ def calibrate(found: Estimate, measured: Measured, coverage: float | None) -> Es
         return replace(found, proportions=after, cell_size=sizes)
     margin = ndtri((1 + coverage) / 2) * np.sqrt(variance)
     # Measuring a sum of types says nothing of how it divides.
-    is_unmeasured = ~measured.members[measured.members.sum(axis=1) == 1].any(axis=0)
-    margin = np.maximum(margin, is_unmeasured * margin_of(before, found.bounds))
+    margin = np.maximum(margin, calibration.is_unmeasured * margin_of(before, found.bounds))
     return replace(
         found, proportions=after, cell_size=sizes, bounds=around(after, margin), correlation=to_correlation(summed)
     )

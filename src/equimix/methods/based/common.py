@@ -37,6 +37,15 @@ def sample_names(problem: BasedProblem) -> pd.Index:
     return pd.RangeIndex(problem.bulk.shape[0]) if problem.obs is None else problem.obs.index
 
 
+def gene_labels(problem: BasedProblem) -> pd.Index:
+    """The shared genes as the reference names them, with a number on a name's repeats."""
+    names = problem.reference.var.index.astype(str)
+    if not names.is_unique:
+        repeats = names.to_series().groupby(level=0, sort=False).cumcount()
+        names = pd.Index([f"{name}#{repeat}" if repeat else name for name, repeat in repeats.items()])
+    return names[problem.reference_genes]
+
+
 def by_name(problem: BasedProblem) -> Ints:
     """The samples in the order of their names. Drawing from this makes a result independent of the order of rows."""
     return np.argsort(sample_names(problem).to_numpy(), kind="stable")

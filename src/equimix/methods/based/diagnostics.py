@@ -6,17 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._stats.outliers import residual_outliers
 from ..._utils.matrix import closure, evenly_spaced, row_medians
 from ..._utils.modality import Assay
 from ..._utils.parallel import serial_blas
-from ..._utils.types import Bools, Floats, Ints
+from ..._utils.types import Bools, Floats
 from ..signal import Signal
-from ..unknown import Unknown, estimate_unknown
-from ..unknown.dilution import LEAST_AGREEMENT, agreement, generic_profile
+from ..unknown import Unknown, estimate_unknown, pilot_rows
+from ..unknown.comparison import agreement, generic_profile
+from ..unknown.levels import best, evenness, is_expressed
 from ..unknown.profile import unknown_profile
 from .base import BasedProblem
+from .batches import technical_groups
+from .estimate import Estimate
 
-MOST_UNEXPLAINED = 0.3
+#: With more unknown content than this, too little of a sample is left to divide among the known types.
+MOST_UNEXPLAINED = 0.95
 # With fewer measured probes for each type, a sample's fit is scaled down.
 _PROBES_PER_TYPE = 3
 # Below this proportion in every sample, too little is unknown to have a profile.
@@ -24,7 +29,7 @@ _LEAST_FOR_PROFILE = 0.1
 _PROFILE_SAMPLES, _PROFILE_ENTRIES = 64, 2**23
 # In units of the mean gene: what is added before a logarithm.
 _PSEUDOCOUNT = 0.01
-_VARIABLE_GENES = 2000
+_VARIABLE_GENES, _COMMON_GENES = 2000, 500
 #: Two samples of one type correlate about this well.
 TWINS = 0.95
 
@@ -36,59 +41,76 @@ class Diagnosis:
     #: The correlation of the sample with its mixture: of logarithms for expression, of beta values for methylation.
     fit: Floats
     unknown: Unknown
-    flagged: Bools
+    #: The samples whose proportions should not be trusted, by the reason.
+    flags: dict[str, Bools]
     #: Bulk against mixture, averaged over samples: a log2 ratio, or a difference of beta values.
     misfit: Floats
     #: The unknown content's part of the signal in each gene, or its beta values. NaN if there is hardly any.
     other_profile: Floats
+    #: One side of a split of the samples that looks technical, if there is one.
+    groups: Bools | None
 
 
 @serial_blas()
-def diagnose(problem: BasedProblem, proportions: Floats, lineage_markers: Ints | None = None) -> Diagnosis:
-    """Compare the samples with the mixtures that ``proportions`` (of the signal, rows summing to 1) describe."""
-    signal, shared = problem.signal, problem.shared_profiles()
+def diagnose(problem: BasedProblem, found: Estimate) -> Diagnosis:
+    """Compare the samples with their mixtures."""
+    signal, shared, proportions = problem.signal, problem.shared_profiles(), found.shares
     profiles, weights = signal.features(shared), signal.weights(proportions, shared)
-    unknown = estimate_unknown(signal, profiles, weights, lineage_markers)
-    fit, misfit = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
-    flagged = (unknown.share > MOST_UNEXPLAINED) | (fit < LEAST_AGREEMENT[problem.modality]) | unknown.outliers
-    return Diagnosis(fit, unknown, flagged, misfit, _other_profile(signal, profiles, weights, unknown))
+    unknown = found.fit.unknown or estimate_unknown(problem.comparison, problem.as_rna(proportions))
+    fit, misfit, residuals = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
+    outliers = residual_outliers(residuals) if found.fit.outliers is None else found.fit.outliers
+    flags = {
+        "bear little resemblance to any mixture of its types": fit < problem.assay.least_agreement,
+        # A control among tumours is unlike them only in having less unknown content.
+        "are unlike the rest of their cohort": outliers
+        & (unknown.proportion > unknown.model.mean - _LEAST_FOR_PROFILE),
+        f"hold under {1 - MOST_UNEXPLAINED:.0%} of its types": unknown.proportion > MOST_UNEXPLAINED,
+    }
+    composition = np.column_stack([proportions, unknown.proportion])
+    groups = None if problem.uncorrected else technical_groups(residuals, composition)
+    return Diagnosis(fit, unknown, flags, misfit, _other_profile(signal, profiles, weights, unknown.proportion), groups)
 
 
-def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each sample's fit, each gene's misfit, and the residuals in the genes that all types express."""
     n_genes, level = len(signal.genes), profiles.mean(axis=0)
-    expressed = np.flatnonzero(level >= np.median(level))
+    expressed = np.flatnonzero(is_expressed(profiles))
     expressed = expressed[np.argsort(level[expressed])[evenly_spaced(len(expressed), _VARIABLE_GENES)]]
+    common = best(evenness(profiles) * is_expressed(profiles), min(_COMMON_GENES, 1 + len(level) // 5))
 
-    def compare(rows: slice, samples: Floats) -> tuple[Floats, Floats, Floats | int]:
+    def compare(rows: slice, samples: Floats) -> tuple[Floats, Floats, Floats, Floats | int]:
         mixture = weights[rows] @ profiles
         fit = agreement(samples[:, :n_genes], mixture[:, :n_genes], signal.assay)
+        alike = np.log((samples[:, common] + _PSEUDOCOUNT) / (mixture[:, common] + _PSEUDOCOUNT))
+        alike -= row_medians(alike)
         if signal.assay.is_bounded:
             errors = (samples - mixture)[:, :n_genes] / 2
             seen = errors == errors
             # A few probes can be fitted perfectly, and show nothing.
             credit = np.clip(seen.sum(axis=1) / len(profiles) - 1, 0, _PROBES_PER_TYPE - 1) / (_PROBES_PER_TYPE - 1)
-            return fit * credit, np.nansum(errors, axis=0), seen.sum(axis=0)
+            return fit * credit, alike, np.nansum(errors, axis=0), seen.sum(axis=0)
         ratios = np.log2((samples + _PSEUDOCOUNT) / (mixture + _PSEUDOCOUNT))
-        return fit, ratios.sum(axis=0) - row_medians(ratios[:, expressed]).sum(), len(samples)
+        return fit, alike, ratios.sum(axis=0) - row_medians(ratios[:, expressed]).sum(), len(samples)
 
-    fits, sums, counts = [], np.zeros(n_genes), np.zeros(n_genes)
-    for fit, errors, n_seen in signal.map(compare, "Checking the fit"):
+    fits, residuals, sums, counts = [], [], np.zeros(n_genes), np.zeros(n_genes)
+    for fit, alike, errors, n_seen in signal.map(compare, "Checking the fit"):
         fits.append(fit)
+        residuals.append(alike)
         sums += errors
         counts += n_seen
-    return np.concatenate(fits).astype(np.float64), sums / np.where(counts > 0, counts, np.nan)
+    misfit = sums / np.where(counts > 0, counts, np.nan)
+    return np.concatenate(fits).astype(np.float64), misfit, np.vstack(residuals)
 
 
-def _other_profile(signal: Signal, profiles: Floats, weights: Floats, unknown: Unknown) -> Floats:
-    n_genes = len(signal.genes)
-    if unknown.share.max() < _LEAST_FOR_PROFILE:
-        return np.full(n_genes, np.nan)
+def _other_profile(signal: Signal, profiles: Floats, weights: Floats, unknown: Floats) -> Floats:
+    if unknown.max() < _LEAST_FOR_PROFILE:
+        return np.full(len(signal.genes), np.nan)
     most = int(np.clip(_PROFILE_ENTRIES // profiles.shape[1], 2, _PROFILE_SAMPLES))
-    rows = np.argsort(-unknown.share)[evenly_spaced(len(weights), most)]
+    rows = pilot_rows(unknown[:, None], most)
     samples = signal.features(np.vstack([signal.samples.read(slice(row, row + 1), signal.genes) for row in rows]))
-    proportion, generic = unknown.share[rows, None], generic_profile(profiles, signal.assay) + _PSEUDOCOUNT
+    proportion, generic = unknown[rows, None], generic_profile(profiles, signal.assay) + _PSEUDOCOUNT
     known = (1 - proportion) * (weights[rows] @ profiles) + _PSEUDOCOUNT
-    found = unknown_profile(samples + _PSEUDOCOUNT, known, proportion, generic, unknown.mismatch**2)
+    found = unknown_profile(samples + _PSEUDOCOUNT, known, proportion, generic, signal.assay.platform_sd**2)
     return closure(found) if signal.assay.has_library_size else closure(found.reshape(2, -1), axis=0)[0]
 
 

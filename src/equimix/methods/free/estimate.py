@@ -11,8 +11,7 @@ import pandas as pd
 from ..._utils.matrix import Samples, closure
 from ..._utils.parallel import serial_blas
 from ..._utils.types import Bools, Floats
-from ..signal import Signal
-from ..unknown import estimate_unknown
+from ..unknown import Comparison, estimate_unknown
 from .base import FreeMethod, FreeProblem
 from .intervals import N_DRAWS, bounds
 from .known import KnownProportions
@@ -71,11 +70,10 @@ def _summarise(method: FreeMethod, problem: FreeProblem, outcome: Outcome, rule:
 
 def _unexplained(problem: FreeProblem, state: Round) -> Floats:
     """As with a reference, for which the estimated profiles stand."""
-    signal = Signal(Samples(problem.x), np.arange(problem.x.shape[1]), problem.assay)
     profiles = np.nan_to_num(state.profiles.T)
-    weights = signal.weights(closure(state.proportions), profiles)
+    comparison = Comparison(Samples(problem.x), np.arange(problem.x.shape[1]), profiles, problem.assay)
     with serial_blas():
-        return estimate_unknown(signal, signal.features(profiles), weights).share
+        return estimate_unknown(comparison, closure(state.proportions)).proportion
 
 
 def _by_abundance(found: Estimate, n_known: int) -> Estimate:

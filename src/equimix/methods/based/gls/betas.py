@@ -6,6 +6,8 @@ With proportions ``w`` that sum to 1 and the mixture ``m``, a probe's error is S
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy.linalg import null_space
 from scipy.special import ndtri
@@ -17,47 +19,73 @@ from ...._utils.parallel import thread_map
 from ...._utils.types import Floats
 from ....solvers import solve
 from ...bounds import around
+from ...unknown import Unknown, UnknownModel, estimate_unknown
 from ..base import BasedFit, BasedProblem
 from .constants import CONSTANTS
 
 
-def fit_betas(problem: BasedProblem) -> BasedFit:
-    """With bounds from each fit's curvature, and from the misfit that the cohort shares."""
-    profiles, (n_samples, _) = problem.reference.type_sums[:, problem.reference_genes], problem.bulk.shape
-    between = problem.reference.replicate_variance[problem.reference_genes]
+@dataclass(frozen=True, eq=False)
+class MethylationModel:
+    """All that a cohort teaches. The proportions need none of it."""
+
+    #: The mean squared residual that the samples have in common.
+    shared_error: float
+    unknown: UnknownModel
+
+    @classmethod
+    def learn(cls, problem: BasedProblem) -> tuple[MethylationModel, BasedFit]:
+        """The model, and the fit of the samples that taught it."""
+        proportions, variance, covariance, (totals, squares, counts) = _regress_all(problem)
+        pairs = np.vecdot(counts, counts - 1)
+        shared = max((np.sum(totals**2) - squares.sum()) / pairs, 0) if pairs else squares.sum() / counts.sum()
+        unknown = estimate_unknown(problem.comparison, proportions)
+        self = cls(float(shared), unknown.model)
+        return self, self._finish(problem, proportions, variance, covariance, unknown)
+
+    def apply(self, problem: BasedProblem, level_probes: Floats) -> BasedFit:
+        """Fit later samples, which are also given on the probes of the model of unknown content."""
+        proportions, variance, covariance, _ = _regress_all(problem)
+        return self._finish(
+            problem, proportions, variance, covariance, self.unknown.of_values(level_probes, proportions)
+        )
+
+    def _finish(
+        self, problem: BasedProblem, proportions: Floats, variance: Floats, covariance: Floats, unknown: Unknown
+    ) -> BasedFit:
+        """With bounds from each fit's curvature, and from the misfit that the cohort shares."""
+        fit = BasedFit(proportions, details={"n_markers": len(problem.bulk_genes)}, unknown=unknown)
+        if problem.interval is None:
+            return fit
+        shape = 4 * proportions * (1 - proportions) + CONSTANTS.spillover
+        errors = np.sqrt(variance + CONSTANTS.shared_error**2 * self.shared_error * shape)
+        return replace(
+            fit, bounds=around(proportions, ndtri((1 + problem.interval) / 2) * errors), covariance=covariance
+        )
+
+
+def _regress_all(problem: BasedProblem) -> tuple[Floats, Floats, Floats, Floats]:
+    """The proportions, their variances and summed covariance, and each probe's sum, squares and number of residuals."""
+    profiles, between = problem.shared_profiles(), problem.reference.replicate_variance[problem.reference_genes]
     contrasts = null_space(np.ones((1, len(profiles))))
 
     def fit_block(rows: slice) -> tuple[Floats, Floats, Floats]:
         betas, reads = problem.shared_bulk(rows), np.inf if problem.coverage is None else problem.coverage[rows]
-        proportions, gram, errors = _regress(betas, profiles, between, 1 / np.maximum(reads, 1))
+        proportions, gram, errors = regress_betas(betas, profiles, between, 1 / np.maximum(reads, 1))
         prior = CONSTANTS.proportion_precision * np.eye(len(profiles) - 1)
         covariance = contrasts @ np.linalg.inv(contrasts.T @ gram @ contrasts + prior) @ contrasts.T
-        return (
-            proportions,
-            covariance,
-            np.stack([np.nansum(errors, axis=0), np.nansum(errors**2, axis=0), (errors == errors).sum(axis=0)]),
-        )
+        moments = np.nansum(errors, axis=0), np.nansum(errors**2, axis=0), (errors == errors).sum(axis=0)
+        return proportions, covariance, np.stack(moments)
 
     all_proportions, variances, covariance, sums = [], [], np.zeros(1), np.zeros(1)
-    blocks = row_blocks(n_samples, max(problem.bulk.shape[1], profiles.size // 4, len(profiles) ** 2))
+    blocks = row_blocks(problem.bulk.shape[0], max(problem.bulk.shape[1], profiles.size // 4, len(profiles) ** 2))
     for proportions, covariances, moments in thread_map(fit_block, blocks, "Deconvolving"):
         all_proportions.append(proportions)
         variances.append(np.einsum("nii->ni", covariances).copy())
         covariance, sums = covariance + covariances.sum(axis=0), sums + moments
-    proportions, details = np.vstack(all_proportions), {"n_markers": profiles.shape[1]}
-    if problem.interval is None:
-        return BasedFit(proportions, details=details)
-    totals, squares, counts = sums
-    pairs = np.vecdot(counts, counts - 1)
-    shared = max((np.sum(totals**2) - squares.sum()) / pairs, 0) if pairs else squares.sum() / counts.sum()
-    variance = np.vstack(variances) + CONSTANTS.shared_error**2 * shared * (
-        4 * proportions * (1 - proportions) + CONSTANTS.spillover
-    )
-    bounds = around(proportions, ndtri((1 + problem.interval) / 2) * np.sqrt(variance))
-    return BasedFit(proportions, bounds=bounds, details=details, covariance=covariance)
+    return np.vstack(all_proportions), np.vstack(variances), covariance, sums
 
 
-def _regress(
+def regress_betas(
     betas: Floats, profiles: Floats, between: Floats, per_read: Floats | float
 ) -> tuple[Floats, Floats, Floats]:
     """The proportions, the curvature, and the errors."""

@@ -1,156 +1,168 @@
-"""What ``gls`` learns from a cohort, in stages that each run once and take the last one's result."""
+"""Stages 1 to 5 of ``gls``: what a cohort teaches about its platform. Each takes the last one's result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
-from ...._stats.outliers import residual_outliers
-from ...._utils.matrix import by_rows, closure, column_means, evenly_spaced, row_blocks, row_medians
-from ...._utils.parallel import thread_map
-from ...._utils.types import Bools, Floats, Ints
-from ...signal import Signal
-from ...unknown import estimate_unknown
+from ...._stats.outliers import UsualResiduals
+from ...._utils.matrix import by_rows, evenly_spaced, row_medians
+from ...._utils.modality import EXPRESSION
+from ...._utils.types import Bools, Floats
+from ...unknown.comparison import generic_profile
+from ...unknown.profile import unknown_profile
 from .constants import CONSTANTS
-from .errors import between_platforms, independent_errors, within_cohort
-from .markers import Markers
-from .signature import leading_axes
-from .solver import ErrorModel, Solution, regress
-
-Value = TypeVar("Value")
-
-
-@dataclass(frozen=True, eq=False)
-class Screening:
-    """Each sample, fitted alone."""
-
-    weights: Floats
-    dispersion: Floats
-    #: Whether it is of another tissue or platform than its cohort.
-    outliers: Bools
-    #: Its unknown over its known RNA, as a column.
-    odds: Floats
+from .errors import ErrorModel, WithinCohort
+from .signature import Signature, leading_axes
+from .solver import Observed, Solution, regress, regress_all
 
 
 @dataclass(frozen=True, eq=False)
 class Pilot:
-    """The samples from which the platform effect is estimated."""
+    """The samples from which the platform effect is estimated, and their weights so far."""
 
-    rows: Ints
-    samples: Floats
-    odds: Floats
-    #: Each sample's weight in means over the pilot; they sum to 1.
-    sample_weights: Floats
+    samples: Observed
+    weights: Floats
     #: The variance of a gene's log ratio between the platforms.
     platform_variance: float
 
 
 @dataclass(frozen=True, eq=False)
-class Cohort:
-    """What the last fit needs."""
+class Platform:
+    """What the last regression needs."""
 
-    #: The errors between platforms, and those between samples once the platform effect is known.
+    #: The errors of a sample alone, of an outlier, and of a member of the cohort.
+    independent: ErrorModel
     between: ErrorModel
-    within: ErrorModel
-    #: The fit of the mean sample.
+    within: WithinCohort
+    residuals: UsualResiduals
+    #: The fit of the mean sample, and the factors that take a sample's first weights to its scale.
     mean: Solution
-    starts: Floats
+    rescaling: Floats
+
+    def regress(self, samples: Observed, first_weights: Floats, outliers: Bools) -> Solution:
+        """Stage 6: regress each sample against its cohort. An outlier is fitted as if it had come alone."""
+        found = regress(samples, self.within, first_weights * self.rescaling)
+        if outliers.any():
+            found[outliers] = regress(samples[outliers], self.between, first_weights[outliers])
+        return found
 
 
-def screen_samples(markers: Markers, signal: Signal) -> Screening:
-    """Stage 1: regress each sample alone, with ``e = log((y + c) / m)`` independent between genes."""
-    samples, model = markers.samples, independent_errors(markers)
+def independent_errors(profiles: Floats) -> ErrorModel:
+    """Equal, independent and heavy-tailed errors of logarithms.
+
+    A flat component stands for an array's background, and for the traces of a gene that the reference missed.
+    """
+    components = np.vstack([profiles, np.ones(profiles.shape[1])], dtype=np.float32)
+    return ErrorModel(
+        components,
+        CONSTANTS.pseudocount,
+        CONSTANTS.platform_df,
+        CONSTANTS.platform_variance,
+        type_axes=components[:0],
+        axis_types=np.zeros(0, np.intp),
+        ratio_axes=components[:0],
+        prior=0,
+    )
+
+
+def screen_samples(samples: Observed, model: ErrorModel) -> tuple[Floats, Floats]:
+    """Stage 1: regress each sample alone, from equal proportions. Its weights, and its dispersion."""
     equal = np.append(np.ones(model.n_types), 0)[None] / model.n_types
-    levels = by_rows(lambda block: row_medians(model.ratio(block, equal)), samples)
-    weights, dispersion = _fit(samples, model, equal * levels, np.zeros((len(samples), 1)))
-    outliers = residual_outliers(by_rows(lambda *block: np.log(model.ratio(*block)), samples, weights))
-    unknown = estimate_unknown(signal, markers.signature.whole, closure(weights[:, :-1])).share[:, None]
+
+    def level(values: Floats, read: Floats) -> Floats:
+        return row_medians((values + model.pseudocount + read) / (model.mixture(equal) + read))
+
+    return regress_all(samples, model, equal * by_rows(level, samples.values, samples.read))
+
+
+def with_unknown(samples: Observed, unknown: Floats) -> Observed:
+    """Stage 2: take in each sample's unknown proportion, which the model of unknown content finds from its weights."""
     odds = np.maximum(unknown - CONSTANTS.least_unknown, 0) / (1 - np.minimum(unknown, CONSTANTS.most_unknown))
-    if (mixed := odds[:, 0] > 0).any():
-        weights[mixed] = _fit(samples[mixed], model, weights[mixed], odds[mixed])[0]
-    return Screening(weights, dispersion, outliers, odds)
+    return replace(samples, odds=odds[:, None].astype(np.float32))
 
 
-def choose_pilot(markers: Markers, screening: Screening) -> Pilot:
-    """Stage 2: take samples evenly along their dispersions, so that the order of the rows does not matter."""
-    rows = np.flatnonzero(~screening.outliers)
-    rows = rows[np.argsort(screening.dispersion[rows])[evenly_spaced(len(rows), CONSTANTS.pilot_samples)]]
-    odds = screening.odds[rows]
-    sample_weights = closure(1 / (1 + (odds[:, 0] / CONSTANTS.contamination_scale) ** 2))
-    return Pilot(rows, markers.samples[rows], odds, sample_weights, float(np.median(screening.dispersion[rows])))
-
-
-def refit_pilot(markers: Markers, screening: Screening, pilot: Pilot) -> Floats:
-    """Stage 3: with ``a[g]`` the pilot's mean of ``(y + c) / m``, refit it with ``e = (y + c) / (a * m) - 1``."""
-    start = screening.weights[pilot.rows]
-    return _fit(pilot.samples, _within(markers, pilot, start), start, pilot.odds)[0]
-
-
-def fit_mean(markers: Markers, pilot: Pilot, pilot_weights: Floats) -> tuple[ErrorModel, Solution]:
-    """Stage 4: regress the mean sample, with errors along the types' axes and along those of the pilot's residuals."""
-    model, weights = independent_errors(markers), pilot.sample_weights
-    residuals = np.log(model.ratio(pilot.samples, pilot_weights))
-    residuals = np.nan_to_num(residuals - column_means(residuals, weights)) * np.sqrt(
-        weights[:, None], dtype=np.float32
+def log_ratios(samples: Observed, model: ErrorModel, weights: Floats) -> Floats:
+    """Of samples to their mixtures, with a few reads added to both."""
+    return by_rows(
+        lambda y, read, w: model.log_ratios(y, model.mixture(w), read), samples.values, samples.read, weights
     )
-    between = between_platforms(model, markers.signature, pilot.platform_variance)
-    varying = replace(between, ratio_axes=leading_axes(residuals, CONSTANTS.cohort_axes) * CONSTANTS.cohort_axis_scale)
-    mean_sample = column_means(pilot.samples, weights)[None]
-    return between, regress(mean_sample, varying, weights[None] @ pilot_weights, weights[None] @ pilot.odds)
 
 
-def learn_platform(
-    markers: Markers, screening: Screening, pilot: Pilot, pilot_weights: Floats, between: ErrorModel, mean: Solution
-) -> Cohort:
+def refit_pilot(signature: Signature, samples: Observed, weights: Floats, dispersion: Floats) -> Pilot:
+    """Stage 3: refit some samples against each other. They lie evenly along the dispersions, whatever their order."""
+    rows = np.argsort(dispersion)[evenly_spaced(len(samples), CONSTANTS.pilot_samples)]
+    pilot = Pilot(samples[rows], weights[rows], float(np.median(dispersion[rows])))
+    return replace(pilot, weights=regress_all(pilot.samples, _within_cohort(signature, pilot), pilot.weights)[0])
+
+
+def fit_mean(signature: Signature, pilot: Pilot, attenuation: float) -> Solution:
+    """Stage 4: regress the mean sample, with errors along the types' axes and along those of the pilot's residuals.
+
+    The markers of one type also err together, the more so the further the platforms are apart. Under a log-normal prior
+    that raises the weights to a power below 1.
+    """
+    samples, n_samples = pilot.samples, len(pilot.samples)
+    residuals = log_ratios(samples, independent_errors(signature.profiles), pilot.weights)
+    axes = leading_axes(residuals - residuals.mean(axis=0), CONSTANTS.cohort_axes) / np.float32(np.sqrt(n_samples))
+    model = replace(_between_platforms(signature, pilot), ratio_axes=axes)
+    values, read, odds = (part.mean(axis=0, keepdims=True) for part in (samples.values, samples.read, samples.odds))
+    found = regress(Observed(values, read / n_samples, odds), model, pilot.weights.mean(axis=0, keepdims=True))
+    types = found.weights[0, :-1]
+    tempered = types ** (1 / (1 + CONSTANTS.tempering * attenuation**2))
+    types[:] = tempered * types.sum() / (tempered.sum() + 1e-300)
+    return found
+
+
+def learn_platform(signature: Signature, pilot: Pilot, mean: Solution, residuals: UsualResiduals) -> Platform:
     """Stage 5: scale each type's weights to the mean sample's. What then remains of each gene is its factor ``a``."""
-    starts, offset = screening.weights.copy(), CONSTANTS.start_offset * mean.weights.sum()
-    starts[pilot.rows] = pilot_weights
-    starts[~screening.outliers] *= (mean.weights + offset) / (pilot.sample_weights[None] @ pilot_weights + offset)
-    within = replace(
-        _within(markers, pilot, starts[pilot.rows]),
-        type_axes=markers.signature.axes * CONSTANTS.sample_axis_scale,
-        axis_types=markers.signature.axis_types,
-    )
-    return Cohort(between, within, mean, starts)
+    offset = CONSTANTS.start_offset * mean.weights.sum()
+    rescaling = (mean.weights + offset) / (pilot.weights.mean(axis=0) + offset)
+    within = _within_cohort(signature, replace(pilot, weights=pilot.weights * rescaling))
+    within = replace(within, type_axes=signature.axes * CONSTANTS.sample_axis_scale, axis_types=signature.axis_types)
+    between = _between_platforms(signature, pilot)
+    return Platform(independent_errors(signature.profiles), between, within, residuals, mean, rescaling)
 
 
-def fit_samples(
-    markers: Markers, screening: Screening, cohort: Cohort, finish: Callable[[Solution], Value]
-) -> Iterator[Value]:
-    """Stage 6: regress each sample against its cohort, a block at a time. An outlier is fitted as if it came alone."""
-
-    def fit_block(rows: slice) -> Value:
-        samples, starts, odds = markers.samples[rows], cohort.starts[rows], screening.odds[rows]
-        found = regress(samples, cohort.within, starts, odds)
-        if (outliers := screening.outliers[rows]).any():
-            alone = regress(samples[outliers], cohort.between, starts[outliers], odds[outliers])
-            for name, values in vars(alone).items():
-                getattr(found, name)[outliers] = values
-        return finish(found)
-
-    return thread_map(fit_block, _blocks(markers.samples, cohort.within), "Deconvolving")
-
-
-def _within(markers: Markers, pilot: Pilot, weights: Floats) -> ErrorModel:
+def _within_cohort(signature: Signature, pilot: Pilot) -> WithinCohort:
+    """A gene's factor is the precision-weighted mean of its ratios, shrunk towards 1 where it has few reads."""
     # Ratios are not logged within a cohort, so one to a gene that a small reference missed would be huge.
-    coarse = replace(independent_errors(markers), pseudocount=markers.pseudocount + markers.signature.one_count)
-    return within_cohort(coarse, pilot.samples, weights, pilot.odds, pilot.sample_weights, pilot.platform_variance)
+    plain = replace(independent_errors(signature.profiles), pseudocount=CONSTANTS.pseudocount + signature.one_count)
+    samples, mixtures, usual = pilot.samples, plain.mixture(pilot.weights), pilot.weights.mean(axis=0)
+    ratios = (samples.values + np.float32(plain.pseudocount)) / mixtures
+    precision = 1 / (1 + samples.read / mixtures / CONSTANTS.sample_variance)
+    prior = CONSTANTS.sample_variance / CONSTANTS.platform_variance * (1 - precision.mean(axis=0))
+    factors = ((precision * ratios).sum(axis=0) + prior) / (precision.sum(axis=0) + prior)
+    levels = plain.mixture(usual) * factors
+    return WithinCohort(
+        **vars(replace(plain, df=CONSTANTS.sample_df, dispersion=1.0)),
+        factors=factors,
+        gene_variance=CONSTANTS.sample_variance * np.median(levels) / levels,
+        usual=usual,
+        platform_variance=pilot.platform_variance,
+        unknown_level=_unknown_level(plain, pilot, mixtures),
+    )
 
 
-def _blocks(samples: Floats, model: ErrorModel) -> list[slice]:
-    n_rows = len(model.components) + len(model.type_axes)
-    return row_blocks(len(samples), n_rows * max(n_rows, samples.shape[1]), 2**21)
+def _unknown_level(plain: ErrorModel, pilot: Pilot, mixtures: Floats) -> Floats:
+    """How much of each marker the unknown content may hold: a generic cell's level, plus what the pilot shows."""
+    generic = generic_profile(plain.components[:-1], EXPRESSION) + np.float32(plain.pseudocount)
+    if not pilot.samples.odds.any():
+        return 2 * generic
+    amounts = pilot.samples.odds * pilot.weights[:, :-1].sum(axis=1, keepdims=True)
+    found = unknown_profile(
+        pilot.samples.values + plain.pseudocount, mixtures, amounts, generic, pilot.platform_variance
+    )
+    return (generic + found).astype(np.float32)
 
 
-def _fit(samples: Floats, model: ErrorModel, starts: Floats, odds: Floats) -> tuple[Floats, Floats]:
-    """Each sample's weights and dispersion."""
-
-    def fit_block(rows: slice) -> tuple[Floats, Floats]:
-        found = regress(samples[rows], model, starts[rows], odds[rows])
-        return found.weights, found.dispersion
-
-    weights, dispersion = zip(*thread_map(fit_block, _blocks(samples, model), "Screening"), strict=True)
-    return np.vstack(weights), np.concatenate(dispersion)
+def _between_platforms(signature: Signature, pilot: Pilot) -> ErrorModel:
+    """The independent errors and the types' own variation, with a prior that divides what similar types cannot."""
+    kept = min(1, CONSTANTS.small_platform_variance / pilot.platform_variance) ** 2
+    return replace(
+        independent_errors(signature.profiles - (1 - kept) * signature.imputed),
+        type_axes=signature.axes,
+        axis_types=signature.axis_types,
+        prior=CONSTANTS.dirichlet_count * min(1, CONSTANTS.few_types / len(signature.profiles)) ** 2,
+    )

@@ -22,8 +22,6 @@ class Constants:
     cell_axes: int = 6
     donor_axes: int = 3
     many_types: int = 8
-    #: A mean of cells varies along a between-cell axis by this fraction of what one cell does.
-    cell_axis_scale: float = 0.5
     #: Before the axes are found, each gene is divided by the root of its variance plus this times its squared level
     #: in all types: an axis matters as far as it shows in a mixture.
     axis_level_weight: float = 10
@@ -46,20 +44,26 @@ class Constants:
     many_counts: float = 50
 
     # --- The errors ---
-    #: Added to sample and mixture before their ratio is taken, on top of the value of one read.
+    #: Added to sample and mixture before their ratio is taken.
     pseudocount: float = 0.01
+    #: The error between platforms is a relative difference below this many expected reads, and a log ratio above.
+    linear_reads: float = 3
+    #: The dispersion is estimated on the genes with this many expected reads. Where those are few, it is moderated
+    #: with so many degrees of freedom towards ``platform_variance``, or within a cohort towards ``sample_variance``.
+    informative_reads: float = 5
+    dispersion_df: float = 10
+    platform_variance: float = 0.5
     #: Student's degrees of freedom of a gene's error between platforms, and between the samples of a cohort.
     platform_df: float = 5
     sample_df: float = 30
-    #: The median marker's squared relative error between samples. It falls with a gene's level, as counting noise does.
+    #: The median marker's squared relative error between samples. It falls in proportion to a gene's level.
     sample_variance: float = 0.02
     #: Up to this platform variance, few counts are the reference's main error and its shrunken profiles are used in
     #: full. Above it, what shrinkage added fades with the square of the ratio.
     small_platform_variance: float = 0.2
     #: The number of principal axes of the cohort's residuals, along which its mean may err too.
     cohort_axes: int = 3
-    #: In standard deviations: how far the cohort's mean moves along those axes, and a sample along the types' own.
-    cohort_axis_scale: float = 0.5
+    #: In standard deviations: how far a sample departs from its cohort along the types' axes.
     sample_axis_scale: float = 0.5
     #: The pseudocount of the Dirichlet prior on the cohort's mean. Above ``few_types`` types it falls with the square
     #: of their number, since a long list names types that are absent.
@@ -67,24 +71,40 @@ class Constants:
     few_types: int = 6
     #: The prior is on each proportion plus this, so that a proportion can still be zero.
     dirichlet_offset: float = 0.01
+    #: The cohort's mean weights are raised to the power 1 / (1 + this * attenuation^2).
+    tempering: float = 1
     #: The most samples from which the platform effect is estimated.
     pilot_samples: int = 256
     #: Added to a type's mean weight, as a fraction of all, when starting values are moved to the cohort's mean.
     start_offset: float = 1e-3
 
     # --- Unknown content ---
-    #: The fit allows for an unknown proportion between these. So much of it may be a platform effect.
-    least_unknown: float = 0.3
+    #: The fit allows for the unknown proportion between these.
+    least_unknown: float = 0.1
     most_unknown: float = 0.9
-    #: Samples are weighted by 1 / (1 + (odds / scale)^2) when the platform effect is estimated, where odds is
-    #: unknown over known RNA. Contaminated samples would otherwise bias it.
-    contamination_scale: float = 0.15
     #: The squared relative error of a gene that comes wholly from unknown content.
-    unknown_variance: float = 10
-    #: Unknown content holds at least this many pseudocounts of every marker.
-    unknown_pseudocounts: float = 3
+    unknown_variance: float = 4
     #: Unknown content only adds, so a positive squared residual counts 1 + this * odds times in Student's weight.
     residual_skew: float = 5
+
+    # --- RNA per cell ---
+    #: At this attenuation a type's log size is halfway from the counted one to its lineage's usual one.
+    same_platform: float = 0.1
+
+    # --- The cohort's compositions ---
+    #: With fewer samples, stages 7 and 8 are left out.
+    least_samples: int = 5
+    #: The prior standard deviation of a type's log scale; it falls below ``small_platform_variance``.
+    type_scale_sd: float = 0.1
+    #: A sample's log total is known no better than this, and a cohort tells no more than so many samples would.
+    least_total_sd: float = 0.02
+    effective_samples: float = 10
+    #: A donor's cells depart from the profiles. That gives a proportion p the standard deviation
+    #: this * attenuation * sqrt(p (1 - p)), but at most ``most_noise`` of the variance seen between the samples.
+    donor_error: float = 0.45
+    most_noise: float = 0.2
+    #: At least this fraction of the variance seen between the samples is real.
+    least_signal: float = 0.2
 
     # --- The solver ---
     #: A sample has converged once no proportion moves by more than this. One that still moves by ``unconverged``

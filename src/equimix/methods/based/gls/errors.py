@@ -2,94 +2,85 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ...._utils.matrix import column_means
-from ...._utils.modality import EXPRESSION
-from ...._utils.types import Floats
-from ...unknown.dilution import generic_profile
-from ...unknown.profile import unknown_profile
+from ...._utils.types import Floats, Ints
 from .constants import CONSTANTS
-from .markers import Markers
-from .signature import Signature
-from .solver import ErrorModel
 
 
-def independent_errors(markers: Markers) -> ErrorModel:
-    """Equal, independent and heavy-tailed errors of logarithms."""
-    signature = markers.signature
-    components, no_axes = _with_background(signature.profiles), signature.axes[:0]
-    n_types = len(signature.profiles)
-    return ErrorModel(
-        components, n_types, markers.pseudocount, CONSTANTS.platform_df, no_axes, signature.axis_types[:0], no_axes
-    )
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """Between platforms: ``e = log((y + c) / m)``, with the variance ``dispersion + read / m``."""
+
+    #: Components x genes: the types, then the background.
+    components: Floats
+    #: ``c``, which is part of ``m`` too.
+    pseudocount: float
+    #: Student's degrees of freedom: the fewer, the less an outlying gene counts.
+    df: float
+    #: The prior's dispersion, for samples that have too few reads to tell their own.
+    dispersion: float
+    #: Directions in which a type's profile varies, each one standard deviation long, and the type of each.
+    type_axes: Floats
+    axis_types: Ints
+    #: Directions in which ``e`` varies whatever the mixture.
+    ratio_axes: Floats
+    #: The pseudocount of a Dirichlet prior on each proportion.
+    prior: float
+
+    @property
+    def n_types(self) -> int:
+        return len(self.components) - 1
+
+    def mixture(self, weights: Floats) -> Floats:
+        return weights.astype(np.float32) @ self.components + np.float32(self.pseudocount)
+
+    def errors(
+        self, values: Floats, weights: Floats, mixture: Floats, read: Floats, odds: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """``e``, its variance at a dispersion of 1, and the variance that counting adds.
+
+        A logarithm of few counts is biased, so below a few expected reads ``e`` becomes the relative difference.
+        """
+        logs = self.log_ratios(values, mixture, read)
+        return logs * (1 + CONSTANTS.linear_reads * read / mixture), np.ones(1, np.float32), read / mixture
+
+    def log_ratios(self, values: Floats, mixture: Floats, read: Floats) -> Floats:
+        """With a few reads added to both sides."""
+        offset = CONSTANTS.linear_reads * read
+        return np.log((values + (self.pseudocount + offset)) / (mixture + offset))
 
 
-def between_platforms(independent: ErrorModel, signature: Signature, platform_variance: float) -> ErrorModel:
-    """The independent errors and the types' own variation, with a prior that divides what similar types cannot."""
-    kept = min(1, CONSTANTS.small_platform_variance / platform_variance) ** 2
-    return replace(
-        independent,
-        components=_with_background(signature.profiles - (1 - kept) * signature.imputed),
-        type_axes=signature.axes,
-        axis_types=signature.axis_types,
-        prior=CONSTANTS.dirichlet_count * min(1, CONSTANTS.few_types / independent.n_types) ** 2,
-    )
+@dataclass(frozen=True, eq=False)
+class WithinCohort(ErrorModel):
+    """Given each gene's platform factor ``a``: ``e = (y + c) / (a * m) - 1``."""
 
+    factors: Floats
+    #: Each gene's variance of ``e`` in the cohort's usual sample, and that sample's weights.
+    gene_variance: Floats
+    usual: Floats
+    #: The variance of ``log a``, and the most that unknown content may hold of each gene.
+    platform_variance: float
+    unknown_level: Floats
 
-def within_cohort(
-    independent: ErrorModel,
-    pilot: Floats,
-    weights: Floats,
-    odds: Floats,
-    sample_weights: Floats,
-    platform_variance: float,
-) -> ErrorModel:
-    """The errors of one sample, once each gene's mean ratio in the pilot is taken for the platform's factor.
+    @cached_property
+    def _terms(self) -> tuple[Floats, Floats, Floats, Floats]:
+        mixture = self.mixture(self.usual)
+        parts = self.usual[:, None].astype(np.float32) * self.components / mixture
+        return self.gene_variance * mixture, self.components**2, self.components * parts, (parts**2).sum(axis=0)
 
-    ``platform_variance`` is the variance of a gene's log ratio between the platforms.
-    """
-    expected = np.nan_to_num(column_means(independent.ratio(pilot, weights), sample_weights), nan=1)
-    usual = weights.mean(axis=0, keepdims=True)
-    counting = CONSTANTS.sample_variance * np.median(independent.mixture(weights) * expected) / expected
-    usual_parts = usual.T.astype(np.float32) * independent.components / independent.mixture(usual)
-    squares, products, usual_square = (
-        independent.components**2,
-        independent.components * usual_parts,
-        (usual_parts**2).sum(axis=0),
-    )
-    unknown_level = _unknown_level(independent, pilot, weights, odds, platform_variance)
-
-    def variance(weights: Floats, mixture: Floats, odds: Floats) -> Floats:
+    def errors(
+        self, values: Floats, weights: Floats, mixture: Floats, read: Floats, odds: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        (usual, squares, products, usual_square), weights = self._terms, weights.astype(np.float32)
         # A gene's factor was learned from the types that give it in the cohort. It fails as far as others give it here.
         shift = (weights**2 @ squares / mixture - 2 * weights @ products) / mixture + usual_square
-        total = counting / mixture + platform_variance * np.maximum(shift, 0)
+        variance = usual / mixture + np.float32(self.platform_variance) * np.maximum(shift, 0)
         if odds.any():
-            unknown = odds * weights[:, :-1].sum(axis=1, keepdims=True) * unknown_level
-            total += CONSTANTS.unknown_variance * (unknown / (unknown + mixture)) ** 2
-        return total
-
-    return replace(independent, df=CONSTANTS.sample_df, expected=expected, variance=variance)
-
-
-def _with_background(profiles: Floats) -> Floats:
-    """A flat component stands for an array's background, and for the traces of a gene that the reference missed."""
-    return np.vstack([profiles, np.ones(profiles.shape[1])], dtype=np.float32)
-
-
-def _unknown_level(
-    independent: ErrorModel, pilot: Floats, weights: Floats, odds: Floats, platform_variance: float
-) -> Floats:
-    """How much of each marker the unknown content may hold: a generic cell's level, plus what the pilot shows."""
-    generic = generic_profile(independent.components[:-1], EXPRESSION) + CONSTANTS.unknown_pseudocounts * np.float32(
-        independent.pseudocount
-    )
-    if not odds.any():
-        return 2 * generic
-    amounts = odds * weights[:, :-1].sum(axis=1, keepdims=True)
-    found = unknown_profile(
-        pilot + independent.pseudocount, independent.mixture(weights), amounts, generic, platform_variance
-    )
-    return (generic + found).astype(np.float32)
+            unknown = odds * weights[:, :-1].sum(axis=1, keepdims=True) * self.unknown_level
+            variance += CONSTANTS.unknown_variance * (unknown / (unknown + mixture)) ** 2
+        expected = self.factors * mixture
+        return (values + np.float32(self.pseudocount)) / expected - 1, variance, read / expected

@@ -47,10 +47,21 @@ class Errors:
         np.einsum("nii->ni", total)[:] += (
             self.log_variance * (weights + CONSTANTS.spillover * weights.mean(axis=1, keepdims=True)) ** 2
         )
-        amounts = weights * self.factors
-        jacobian = (np.eye(len(self.mean)) - closure(amounts)[:, :, None]) * self.factors
-        jacobian /= amounts.sum(axis=1)[:, None, None] + 1e-12
-        return jacobian @ total @ jacobian.transpose(0, 2, 1)
+        return _of_proportions(total, weights, self.factors)
+
+
+def fit_variance(fit: Solution) -> Floats:
+    """Samples x types: the variance of the closed weights, by the curvature alone."""
+    weights = fit.weights[:, :-1]
+    return np.einsum("nii->ni", _of_proportions(_covariance(fit, 1), weights, np.ones(weights.shape[1]))).copy()
+
+
+def _of_proportions(covariance: Floats, weights: Floats, factors: Floats) -> Floats:
+    """The covariance of ``closure(weights * factors)``, by the delta method."""
+    amounts = weights * factors
+    jacobian = (np.eye(len(factors)) - closure(amounts)[:, :, None]) * factors
+    jacobian /= amounts.sum(axis=1)[:, None, None] + 1e-12
+    return np.asarray(jacobian @ covariance @ jacobian.transpose(0, 2, 1))
 
 
 def _covariance(fit: Solution, inflation: float) -> Floats:

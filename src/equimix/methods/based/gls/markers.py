@@ -1,8 +1,6 @@
-"""The samples on their marker genes."""
+"""The genes that ``gls`` may take for markers."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,22 +10,11 @@ from .constants import CONSTANTS
 from .signature import Signature, expression_signature
 
 
-@dataclass(frozen=True, eq=False)
-class Markers:
-    """The signature, samples x its genes as float32, and the pseudocount of their ratios."""
-
-    signature: Signature
-    samples: Floats
-    pseudocount: float
-
-
-def read_markers(problem: BasedProblem) -> Markers:
-    """Choose markers among the genes that the bulk measures, and read the samples on them."""
-    signal, reference = problem.signal, problem.reference
-    profiles, mean = reference.type_sums[:, problem.reference_genes], signal.survey.mean
-    one_read = float(np.median(signal.survey.read))
-    signature = expression_signature(reference, problem.reference_genes, _measured(mean, profiles), one_read)
-    return Markers(signature, signal.take(signature.genes), CONSTANTS.pseudocount + one_read)
+def choose_signature(problem: BasedProblem) -> Signature:
+    """Choose markers among the genes that the bulk measures."""
+    survey, reference = problem.signal.survey, problem.reference
+    measured = _measured(survey.mean, reference.type_sums[:, problem.reference_genes])
+    return expression_signature(reference, problem.reference_genes, measured, float(np.median(survey.read)))
 
 
 def _measured(mean: Floats, profiles: Floats) -> Bools:

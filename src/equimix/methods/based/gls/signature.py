@@ -27,8 +27,6 @@ class Signature:
     profiles: Floats
     #: What denoising added to them: values from related types, whose errors all samples would proportion.
     imputed: Floats
-    #: The profiles on all shared genes, as they were measured.
-    whole: Floats
     #: The part of each type's signal that the shared genes hold.
     shared_part: Floats
     #: Axes x genes, and the type that varies along each.
@@ -42,7 +40,7 @@ def _table_signature(profiles: Floats, measured: Bools, shared_part: Floats, rea
     """The signature of profiles that come without cells."""
     genes = _markers(profiles, 0, measured, read)
     chosen, no_axes = profiles[:, genes], np.zeros((0, len(genes)), np.float32)
-    return Signature(genes, chosen, np.zeros_like(chosen), profiles, shared_part, no_axes, np.zeros(0, np.intp))
+    return Signature(genes, chosen, np.zeros_like(chosen), shared_part, no_axes, np.zeros(0, np.intp))
 
 
 def expression_signature(reference: Reference, shared: Ints, measured: Bools, read: float) -> Signature:
@@ -64,7 +62,7 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     cell_variance = np.array([_variance(*pair) for pair in zip(cells, profiles, strict=True)])
     variance = np.maximum(cell_variance / reference.n_cells[:, None], profiles * one_count[:, None])
     genes = _markers(profiles, variance, measured, read)
-    every_gene, smooth, profiles = profiles, denoised(profiles, variance, one_count, genes), profiles[:, genes]
+    smooth, profiles = denoised(profiles, variance, one_count, genes), profiles[:, genes]
 
     level = profiles.mean(axis=0) + CONSTANTS.marker_pseudocount
     spreads = np.sqrt(variance[:, genes] * reference.n_cells[:, None] + CONSTANTS.axis_level_weight * level**2)
@@ -78,11 +76,11 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
         of_donors *= np.sqrt(weight[groups, None])
         cell_axes = leading_axes(of_cells, max(1, int(CONSTANTS.cell_axes * fewer)), spread) / np.sqrt(own.shape[0])
         donor_axes = leading_axes(of_donors, max(1, int(CONSTANTS.donor_axes * fewer)), spread)
-        axes.append(np.vstack([cell_axes * CONSTANTS.cell_axis_scale, donor_axes]))
+        axes.append(np.vstack([cell_axes, donor_axes]))
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     all_axes = np.vstack(axes, dtype=np.float32)
     imputed = np.maximum(smooth - profiles, 0)
-    return Signature(genes, smooth, imputed, every_gene, shared_part, all_axes, axis_types, float(np.median(one_count)))
+    return Signature(genes, smooth, imputed, shared_part, all_axes, axis_types, float(np.median(one_count)))
 
 
 def leading_axes(deviations: Floats, most: int, spread: Floats | float = 1) -> Floats:

@@ -14,8 +14,16 @@ from ...._utils.matrix import closure, require_memory
 from ...._utils.messages import InputError, require_count
 from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
-from ..common import add_mixtures, by_name, cells_at_equal_totals, require_cells, require_positive, top_markers
-from .network import Layers, Network, gene_labels
+from ..common import (
+    add_mixtures,
+    by_name,
+    cells_at_equal_totals,
+    gene_labels,
+    require_cells,
+    require_positive,
+    top_markers,
+)
+from .network import Layers, Network
 
 _LEAST_MEAN_CPM = 0.3
 _MIXTURES_PER_TYPE = 1000

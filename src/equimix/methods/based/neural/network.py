@@ -17,6 +17,7 @@ from ...._utils.messages import InputError, Parameter, listing, warn
 from ...._utils.parallel import thread_map
 from ...._utils.types import Floats, Ints
 from ..base import BasedFit, BasedMethod, BasedProblem
+from ..common import gene_labels
 
 #: Of NumPy or of JAX.
 Array: TypeAlias = Any
@@ -39,15 +40,6 @@ def forward(layers: Layers, values: Array, masks: Sequence[Array] | None = None)
     scores = hidden @ weights + biases
     odds = xp.exp(scores - scores.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
-
-
-def gene_labels(problem: BasedProblem) -> pd.Index:
-    """The shared genes as the reference names them, with a number on a name's repeats."""
-    names = problem.reference.var.index.astype(str).to_series()
-    repeats = names.groupby(level=0, sort=False).cumcount().to_numpy()
-    return pd.Index([f"{name}#{repeat}" if repeat else name for name, repeat in zip(names, repeats, strict=True)])[
-        problem.reference_genes
-    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
