@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import equimix as em
-from equimix.solvers import least_squares, solve
+from equimix.solvers import _active_set, least_squares, solve
 
 CONSTRAINTS = ["nonnegative", "box", "simplex", "capped"]
 
@@ -82,3 +85,26 @@ def test_threads_and_scale_do_not_change_the_answer():
 def test_nan_is_refused():
     with pytest.raises(ValueError, match="NaN"):
         solve(np.eye(2), np.array([[np.nan, 1.0]]))
+
+
+@pytest.mark.parametrize("sum_rule", [0, 1, 2])
+@pytest.mark.parametrize("kind", ["well-posed", "collinear", "duplicate", "empty column", "wide", "unevenly scaled"])
+def test_interpreted_and_compiled_answers_are_the_same(kind, sum_rule):
+    rng = np.random.default_rng(0)
+    design = design_of(kind, 6, rng)
+    grams, linear = (design.T @ design)[None], rng.normal(1, 2, (20, len(design))) @ design
+    interpreted, compiled = np.zeros((2, *linear.shape))
+    assert _active_set._interpreted(grams, linear, interpreted, np.inf, sum_rule) == 0
+    assert _active_set._compiled()(grams, linear, compiled, np.inf, sum_rule) == 0
+    np.testing.assert_array_equal(interpreted, compiled)
+
+
+def test_numba_is_loaded_only_for_much_work():
+    program = """
+import sys, numpy as np
+from equimix.solvers import solve
+for n_problems in (12, 100_000):
+    solve(np.eye(8), np.ones((n_problems, 8)))
+    print("numba" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "True"]

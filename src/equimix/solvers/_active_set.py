@@ -1,8 +1,12 @@
-"""A primal active-set method on the Gram matrix, compiled.
+"""A primal active-set method on the Gram matrix, in plain loops that numba can compile.
 
 Each variable is at its lower bound, free, or at its upper bound. A Newton step on the free ones is cut short at the
 first bound it meets; after a full step, the bound variable that most wants to move is freed.
 """
+
+import sys
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -15,9 +19,35 @@ _CAPPED, _SIMPLEX = 1, 2
 _PIVOT_FLOOR = 1e-14
 # A gradient this small beside the terms that it is the sum of is rounding error.
 _ROUNDING = 2e-14
+# Loading numba and the cached code takes about this long; compiling it takes ten times as long.
+_LOADING_SECONDS = 0.25
+_interpreted_seconds = 0.0
 
 
-@kernel
+def choose_minimiser(n_problems: int, size: int) -> Callable[[Floats, Floats, Floats, float, int], int]:
+    """:func:`minimise_rows`: interpreted until that has cost as much as loading numba would, and compiled from then on.
+
+    Both do the same arithmetic in the same order, so the choice changes no result.
+    """
+    global _interpreted_seconds
+    _interpreted_seconds += n_problems * size**2 * (size + 8) * 2e-7
+    return _compiled() if _interpreted_seconds > _LOADING_SECONDS or "numba" in sys.modules else _interpreted
+
+
+def _interpreted(grams: Floats, linear: Floats, solution: Floats, upper: float, sum_rule: int) -> int:
+    with np.errstate(all="ignore"):  # as in compiled code
+        return minimise_rows(grams, linear, solution, upper, sum_rule)
+
+
+@cache
+def _compiled() -> Callable[[Floats, Floats, Floats, float, int], int]:
+    from numba.extending import register_jitable
+
+    for helper in (_make_feasible, _minimise, _newton_step, _steepest_bound, _descent):
+        register_jitable(forceinline=True, error_model="numpy")(helper)
+    return kernel(minimise_rows)
+
+
 def minimise_rows(grams: Floats, linear: Floats, solution: Floats, upper: float, sum_rule: int) -> int:
     """Overwrite each row of ``solution``, its start, with the minimiser. Return how many did not converge."""
     size = linear.shape[1]
@@ -43,7 +73,6 @@ def minimise_rows(grams: Floats, linear: Floats, solution: Floats, upper: float,
     return failures
 
 
-@kernel(inline="always")
 def _make_feasible(z: Floats, state: Ints, upper: float, on_simplex: bool) -> None:
     total = 0.0
     for i in range(len(z)):
@@ -57,7 +86,6 @@ def _make_feasible(z: Floats, state: Ints, upper: float, on_simplex: bool) -> No
         state[i] = _LOWER if z[i] == 0 else _UPPER if z[i] == upper else _FREE
 
 
-@kernel(inline="always")
 def _minimise(
     gram: Floats,
     linear: Floats,
@@ -103,7 +131,6 @@ def _minimise(
     return 1
 
 
-@kernel(inline="always")
 def _newton_step(
     gram: Floats,
     linear: Floats,
@@ -166,7 +193,6 @@ def _newton_step(
         work[0, n] = -total
 
 
-@kernel(inline="always")
 def _steepest_bound(gram: Floats, linear: Floats, z: Floats, state: Ints, balancer: int) -> int:
     """The bound variable whose gradient points most steeply inwards, or -1 at the minimum."""
     multiplier, multiplier_noise = _descent(gram, linear, z, balancer) if balancer >= 0 else (0.0, 0.0)
@@ -180,7 +206,6 @@ def _steepest_bound(gram: Floats, linear: Floats, z: Floats, state: Ints, balanc
     return best
 
 
-@kernel(inline="always")
 def _descent(gram: Floats, linear: Floats, z: Floats, i: int) -> tuple[float, float]:
     """The negative gradient in one variable, and its rounding error."""
     descent, magnitude = linear[i], abs(linear[i])

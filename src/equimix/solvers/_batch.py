@@ -7,6 +7,7 @@ import numpy as np
 from .._utils.matrix import row_blocks
 from .._utils.parallel import thread_map
 from .._utils.types import Floats
+from ._active_set import choose_minimiser
 
 Constraint: TypeAlias = Literal["nonnegative", "box", "simplex", "capped"]
 
@@ -42,8 +43,6 @@ def solve(
     array([[0.5, 0. ],
            [0.5, 0.5]])
     """
-    from ._active_set import minimise_rows
-
     # Writable and C-ordered, so that numba compiles one signature.
     linear = np.require(linear, np.float64, ["C", "W"])
     n_problems, size = linear.shape
@@ -55,6 +54,7 @@ def solve(
     solution = _cold_start(grams, linear) if start is None else np.array(start, dtype=np.float64, order="C")
     upper = 1.0 if constraint == "box" else np.inf
     sum_rule = {"nonnegative": 0, "box": 0, "capped": 1, "simplex": 2}[constraint]
+    minimise_rows = choose_minimiser(n_problems, size)
 
     def solve_rows(rows: slice) -> int:
         return minimise_rows(grams if len(grams) == 1 else grams[rows], linear[rows], solution[rows], upper, sum_rule)
