@@ -1,7 +1,6 @@
 """The accuracy measures of both papers, on samples x types arrays. A NaN in the truth is left out."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from .types import Bools, Floats, Ints
 
@@ -65,6 +64,8 @@ def overall(truth: Floats, estimate: Floats) -> dict[str, float]:
 
 def match_columns(truth: Floats, estimate: Floats) -> tuple[Ints, Ints]:
     """Pair true with estimated columns for the greatest summed correlation; the error breaks ties."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     scores = [by_column(np.broadcast_to(column[:, None], estimate.shape), estimate) for column in truth.T]
     cost = np.nan_to_num([1e-6 * score["rmse"] - np.nan_to_num(score["r"]) for score in scores])
     return linear_sum_assignment(cost.reshape(truth.shape[1], estimate.shape[1]))

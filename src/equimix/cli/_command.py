@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import shlex
 import signal
@@ -52,6 +54,19 @@ def find_option(command: click.Command, parameter: str) -> click.Option | None:
     return next((one for one in options if parameter == one.name or f"--{parameter}" in one.opts), None)
 
 
+@contextmanager
+def _rare_collection() -> Iterator[None]:
+    """Spare the garbage collector its passes over the imported modules, which take a sixth of a short run."""
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
+    earlier = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*earlier)
+
+
 class Command(click.Command):
     """A subcommand that takes ``--threads``, and ends a user's mistake with one message and status 1."""
 
@@ -62,7 +77,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with self._reporting(), limit_threads(ctx.params.pop("threads")):
+            with _rare_collection(), self._reporting(), limit_threads(ctx.params.pop("threads")):
                 return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(error.spelled(spell)) from error
