@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from ..._utils.matrix import row_blocks
 from ..._utils.messages import InputError, require_count
 from ..._utils.parallel import thread_map
-from ..._utils.types import Floats, Modality
+from ..._utils.types import Floats, Ints, Modality
 from .base import BasedFit, BasedMethod, BasedProblem
 
 _MAD_OF_NORMAL = 0.6745
+# Products of profiles are kept for this many runs of 8 MB. The rest are made in each step, for several samples at once.
+_KEPT_RUNS, _LEAST_SAMPLES = 16, 8
 
 
 @dataclass(frozen=True)
@@ -46,23 +49,59 @@ class RPC(BasedMethod):
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         profiles = problem.shared_profiles()
-        design = np.vstack([profiles / profiles.mean(), np.ones(profiles.shape[1])])
-        blocks = row_blocks(problem.bulk.shape[0], max(problem.bulk.shape[1], design.size // 4))
+        design = _Design(np.vstack([profiles / profiles.mean(), np.ones(profiles.shape[1])]))
+        n_samples, n_genes = problem.bulk.shape
+        blocks = row_blocks(n_samples, n_genes, max(2**19, _LEAST_SAMPLES * n_genes))
         found = thread_map(lambda rows: self._regress(problem.shared_bulk(rows), design), blocks, "RPC")
         return BasedFit(np.maximum(np.vstack(list(found))[:, :-1], 0))
 
-    def _regress(self, values: Floats, design: Floats) -> Floats:
-        seen, filled = values == values, np.nan_to_num(values)
-        weights, n_seen = seen.astype(np.float64), seen.sum(axis=1, keepdims=True)
-        coefficients, active = np.zeros((len(values), len(design))), np.arange(len(values))
+    def _regress(self, values: Floats, design: _Design) -> Floats:
+        missing = [np.flatnonzero(row != row) for row in values]
+        weights, values = (values == values).astype(np.float64), np.nan_to_num(values)
+        weighted = values.copy()
+        coefficients, active = np.zeros((len(values), len(design.rows))), np.arange(len(values))
         for _ in range(self.max_iter + 1):
-            gram = np.array([(row * design) @ design.T for row in weights])  # one at a time, to stay in the cache
-            found = (np.linalg.pinv(gram, hermitian=True) @ ((weights * filled[active]) @ design.T)[..., None])[..., 0]
+            inverse = np.linalg.pinv(design.grams(weights), hermitian=True)
+            found = (inverse @ (weighted @ design.rows.T)[..., None])[..., 0]
             moving = np.abs(found - coefficients[active]).max(axis=1) > 1e-7 * np.abs(found).max(axis=1)
             coefficients[active], active = found, active[moving]
             if not len(active):
                 break
-            sizes = np.abs(values[active] - found[moving] @ design) + 1e-300
-            middle = np.take_along_axis(np.sort(sizes, axis=1), (n_seen[active] - [1, 0]) // 2, axis=1)
-            weights = np.fmin(self.k / _MAD_OF_NORMAL * middle.mean(axis=1, keepdims=True) / sizes, 1) * seen[active]
+            weights, weighted = weights[: len(active)], weighted[: len(active)]
+            np.matmul(found[moving], design.rows, out=weights)
+            for sample, row, product in zip(active, weights, weighted, strict=True):  # each stays in the cache
+                row -= values[sample]
+                self._to_weights(row, missing[sample])
+                np.multiply(row, values[sample], out=product)
         return coefficients
+
+    def _to_weights(self, residuals: Floats, missing: Ints) -> None:
+        """Overwrite one sample's residuals with Huber's weights."""
+        sizes, n_seen = np.abs(residuals, out=residuals), len(residuals) - len(missing)
+        sizes[missing] = np.inf
+        ordered = np.partition(sizes.view(np.int64), n_seen // 2).view(np.float64)  # the same order, found faster
+        median = (ordered[: (n_seen + 1) // 2].max() + ordered[n_seen // 2]) / 2
+        limit = self.k / _MAD_OF_NORMAL * (median + 1e-300)
+        np.divide(limit, sizes.clip(limit, np.inf, out=sizes), out=sizes)
+
+
+class _Design:
+    """Predictors x genes, and the products of its pairs of rows, which give many weighted Gram matrices at once."""
+
+    def __init__(self, rows: Floats) -> None:
+        self.rows = np.ascontiguousarray(rows)
+        self._first, self._second = np.triu_indices(len(rows))
+        self._runs = row_blocks(rows.shape[1], len(self._first))
+        self._kept = [self._products(genes) for genes in self._runs[:_KEPT_RUNS]]
+
+    def _products(self, genes: slice) -> Floats:
+        part = self.rows[:, genes]
+        return np.vstack([row * part[place:] for place, row in enumerate(part)])
+
+    def grams(self, weights: Floats) -> Floats:
+        """``(rows * own) @ rows.T`` for every row ``own`` of ``weights``."""
+        products = chain(self._kept, map(self._products, self._runs[_KEPT_RUNS:]))
+        sums = sum(weights[:, genes] @ pairs.T for genes, pairs in zip(self._runs, products, strict=True))
+        grams = np.empty((len(weights), len(self.rows), len(self.rows)))
+        grams[:, self._first, self._second] = grams[:, self._second, self._first] = sums
+        return grams
