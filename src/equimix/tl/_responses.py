@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._adata.regroup import has_notable_other, other_name, unknown_rna
 from .._adata.store import Result
 from .._utils.messages import InputError
 from .._utils.parallel import thread_map
@@ -17,7 +18,7 @@ from ..inference.constants import DIFFERENTIAL
 from ..inference.links import Identity, Log
 from ..inference.responses import Responses
 from ..reference import renaming
-from ._compared import Merge, as_tested
+from ._compared import Merge
 from ._fitted import Fitted
 from ._sizes import read_size_factors
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 _LEAST_GENES, _MOST_MISSING = 20, 0.2
+# Proportions that add up to less than this in some sample leave the rest to `other`.
+_LEAST_TOTAL = 0.9
 
 
 class Tested(NamedTuple):
@@ -89,10 +92,11 @@ def read_responses(adata: AnnData, result: Result, merge: Merge | None) -> Teste
 
 def _with_remainder(result: Result) -> tuple[list[str], Floats | None]:
     """The types' names and the proportion of ``other``, which includes any types that the table has lost or lacks."""
-    totals = np.minimum(result.proportions.sum(axis=1), 1)
-    other = 1 - totals * (1 - result.obs.get("unexplained", 0))
-    names = as_tested(replace(result, obs={**result.obs, "unexplained": other}), None).cell_types
-    return names, np.clip(other, 1e-3, 1 - 1e-3).astype(np.float32) if len(names) > len(result.cell_types) else None
+    totals, is_unknown = np.minimum(result.proportions.sum(axis=1), 1), has_notable_other(result)
+    if not is_unknown and totals.min() > _LEAST_TOTAL:
+        return result.cell_types, None
+    other = 1 - totals * (1 - (unknown_rna(result) if is_unknown else 0))
+    return [*result.cell_types, other_name(result.cell_types)], np.clip(other, 1e-3, 1 - 1e-3).astype(np.float32)
 
 
 def _testable(values: Floats, has_enough: Bools) -> Ints:

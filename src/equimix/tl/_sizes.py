@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._adata.regroup import has_notable_other
+from .._adata.regroup import has_notable_other, unknown_rna
 from .._adata.store import Result
 from .._utils.matrix import Samples, closure, evenly_spaced
 from .._utils.messages import InputError, warn
@@ -32,7 +32,7 @@ def with_size_factors(result: Result, samples: Samples) -> Result:
     totals = np.nansum(result.profiles, axis=0)
     proportions = closure(result.proportions * result.details.get("cell_size", totals))
     profiles = np.nan_to_num(result.profiles.T) / np.maximum(totals, 1e-300)[:, None]
-    other = result.obs["unexplained"] if has_notable_other(result) else None
+    other = unknown_rna(result) if has_notable_other(result) else None
     sizes, _, n_expressed = _estimate(samples, proportions, profiles, other)
     details |= {"n_expressed": n_expressed} | ({"profile_totals": totals} if "cell_size" in details else {})
     return replace(result, obs={**result.obs, "size_factor": sizes}, details=details)
