@@ -7,6 +7,7 @@ melanocytes' genes is assumed.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.matrix import row_medians
-from .._utils.types import Floats, Ints
+from .._utils.types import Bools, Floats, Ints
 
 HOUSEKEEPING = "housekeeping"
 #: RNA per cell, relative to a lymphocyte's. The other lineages vary too much to have one value.
@@ -27,6 +28,15 @@ LEAST_GENES = 3
 _OF_LINEAGE = 0.2
 #: A reference that has this fraction of the housekeeping genes lacks a gene of the bulk only if no type expresses it.
 _GENOME_WIDE = 0.7
+_MALIGNANT = re.compile(r"malignan|tumou?r|cancer|carcinoma|neoplas", re.IGNORECASE)
+_BESIDE_THEM = re.compile(
+    r"non.?(mal|tum|can|neo)|associ|infiltr|fibro|macro|endoth|immun|stroma|lymph|\bT\b", re.IGNORECASE
+)
+
+
+def are_malignant(cell_types: list[str]) -> Bools:
+    """By name, since no list of genes tells malignant cells from their normal kin."""
+    return np.array([bool(_MALIGNANT.search(name)) and not _BESIDE_THEM.search(name) for name in cell_types])
 
 
 @cache

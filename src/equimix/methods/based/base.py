@@ -13,7 +13,7 @@ from ..._utils.matrix import Samples, closure, row_medians
 from ..._utils.modality import Assay, assay_of
 from ..._utils.types import Bools, Floats, Ints, Modality, Unit
 from ..base import Method
-from ..lineages import LineageGenes, Lineages
+from ..lineages import LineageGenes, Lineages, are_malignant
 from ..signal import Signal
 from ..unknown import Comparison, Unknown
 
@@ -112,7 +112,23 @@ class BasedProblem:
         reference, (genes, own) = self.reference, self.unmasked or (self.bulk_genes, self.reference_genes)
         profiles = reference.type_sums[:, own] * (reference.coverage / reference.type_sums.sum(axis=1))[:, None]
         columns = None if self.lineage_genes is None else self.lineage_genes.bulk
-        return Comparison(self.bulk, genes, profiles, self.assay, reference.is_signature, columns, self.lineages)
+        types = self.stable_types
+        lineages = None if self.lineages is None else Lineages(self.lineages.levels[types])
+        return Comparison(self.bulk, genes, profiles[types], self.assay, reference.is_signature, columns, lineages)
+
+    @cached_property
+    def stable_types(self) -> Bools:
+        """The types that unknown content is measured against: all but other patients' malignant cells."""
+        stable = ~are_malignant(self.reference.cell_types)
+        return stable if self.assay.has_genes and stable.sum() > 1 else np.ones_like(stable)
+
+    def among_stable(self, shares: Floats) -> Floats:
+        """Proportions of RNA or DNA among ``stable_types``."""
+        return closure(self.as_rna(shares)[:, self.stable_types])
+
+    def beyond_all_types(self, unknown: Unknown, shares: Floats) -> Unknown:
+        """The content beyond ``stable_types``, less what the other types take of it."""
+        return unknown if self.stable_types.all() else unknown.given(self.as_rna(shares) @ self.stable_types)
 
     def as_rna(self, shares: Floats) -> Floats:
         """Proportions of the signal in the reference's genes, as proportions of all RNA, or of DNA."""

@@ -14,7 +14,7 @@ from ..._stats.robust import MAD_TO_SD
 from ..._utils.matrix import Samples, closure, evenly_spaced, indicator
 from ..._utils.modality import assay_of
 from ..._utils.types import Bools, Floats, Ints, Modality
-from ..unknown.comparison import generic_profile
+from ..unknown.comparison import Comparison, generic_profile
 from ..unknown.levels import common_genes
 from ..unknown.profile import unknown_profile
 from .base import BasedFit, BasedProblem
@@ -24,9 +24,9 @@ from .gls.constants import CONSTANTS
 from .gls.markers import choose_signature
 from .gls.solver import Observed, regress
 
-# Samples fall into technical groups if one split explains so much of the residuals' variance, the median gene differs
-# by so much on the log scale, and no proportion differs by more standard deviations than this.
-_EXPLAINED, _LEAST_EFFECT, _SAME_COMPOSITION = 0.4, 0.15, 2.5
+# Samples fall into technical groups if one split explains so much of the residuals' variance, the typical gene differs
+# by so much on the log scale, the groups lie so many standard deviations apart, and no proportion differs by so many.
+_EXPLAINED, _LEAST_EFFECT, _LEAST_GAP, _SAME_COMPOSITION = 1 / 3, 0.25, 6, 4
 _LEAST_GROUP, _MOST_SAMPLES = 3, 500
 
 
@@ -98,7 +98,7 @@ def _fitted_expression(problem: BasedProblem, means: Floats, pooled: Floats, fir
     signal, shared = problem.signal, problem.shared_profiles()
     profiles, weights = signal.features(shared), signal.weights(closure(first.shares), shared)
     unknown, generic = (
-        first.unknown.proportion[:, None],
+        problem.beyond_all_types(first.unknown, first.shares).proportion[:, None],
         generic_profile(profiles, problem.assay) + CONSTANTS.pseudocount,
     )
     parts = (weights * (1 - unknown)).mean(axis=0)[:, None] * (profiles + CONSTANTS.pseudocount)
@@ -111,7 +111,9 @@ def _fitted_expression(problem: BasedProblem, means: Floats, pooled: Floats, fir
             samples + CONSTANTS.pseudocount, known, unknown[rows], generic, CONSTANTS.platform_variance
         )
         parts = np.vstack([parts, unknown.mean() * other])
-        common = common_genes(replace(problem.comparison, genes=problem.bulk_genes, unscaled_profiles=shared))
+        common = common_genes(
+            Comparison(problem.bulk, problem.bulk_genes, shared, problem.assay, problem.reference.is_signature)
+        )
         genes = genes if common is None else np.union1d(genes, common)
     parts = closure(parts, axis=0) * pooled
     nothing, start = np.zeros((len(means), 1), np.float32), np.append(np.ones(len(parts)), 0)
@@ -149,4 +151,6 @@ def technical_groups(residuals: Floats, proportions: Floats) -> Bools | None:
     (effects, noise), (shifts, spread) = contrast(centred), contrast(proportions)
     split = effects.sum() * side.mean() * (1 - side.mean())
     is_clear = split > _EXPLAINED * (split + noise.sum()) and MAD_TO_SD * np.sqrt(np.median(effects)) > _LEAST_EFFECT
+    gap, within = contrast(scores)
+    is_clear = is_clear and gap > _LEAST_GAP**2 * within
     return side if is_clear and (shifts <= _SAME_COMPOSITION**2 * (spread + 0.03**2)).all() else None

@@ -56,7 +56,8 @@ def diagnose(problem: BasedProblem, found: Estimate) -> Diagnosis:
     """Compare the samples with their mixtures."""
     signal, shared, proportions = problem.signal, problem.shared_profiles(), found.shares
     profiles, weights = signal.features(shared), signal.weights(proportions, shared)
-    unknown = found.fit.unknown or estimate_unknown(problem.comparison, problem.as_rna(proportions))
+    unknown = found.fit.unknown or estimate_unknown(problem.comparison, problem.among_stable(proportions))
+    unknown = problem.beyond_all_types(unknown, proportions)
     fit, misfit, residuals = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
     outliers = residual_outliers(residuals) if found.fit.outliers is None else found.fit.outliers
     flags = {

@@ -92,11 +92,22 @@ class Unknown:
     proportion: Floats
     levels: Floats
     model: UnknownModel
+    #: The part of each sample's known signal that is from the types whose markers were measured.
+    measured: Floats | float = 1
+
+    def given(self, measured: Floats) -> Unknown:
+        """The same, where further known types take some of what the measured ones leave."""
+        return replace(self, proportion=_beyond(self.proportion, measured), measured=measured)
 
     def interval(self, coverage: float) -> Floats:
         """The lower and the upper end of each sample's central credible interval, which holds the estimate."""
-        lower, upper = self.model.posterior.quantiles(self.levels, np.array([1 - coverage, 1 + coverage]) / 2)
+        ends = self.model.posterior.quantiles(self.levels, np.array([1 - coverage, 1 + coverage]) / 2)
+        lower, upper = _beyond(ends, self.measured)
         return np.array([np.minimum(lower, self.proportion), np.maximum(upper, self.proportion)])
+
+
+def _beyond(unknown: Floats, measured: Floats | float) -> Floats:
+    return np.maximum(1 - (1 - unknown) / np.maximum(measured, 1e-9), 0)
 
 
 def estimate_unknown(comparison: Comparison, proportions: Floats) -> Unknown:

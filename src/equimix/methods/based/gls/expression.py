@@ -72,7 +72,7 @@ class ExpressionModel:
         weights, dispersion = screen_samples(samples, independent)
         residuals = UsualResiduals.of(ratios := log_ratios(samples, independent, weights))
         members = ~residuals.outliers(ratios)
-        unknown = estimate_unknown(problem.comparison, problem.as_rna(weights[:, :-1] * to_signal))
+        unknown = estimate_unknown(problem.comparison, problem.among_stable(weights[:, :-1] * to_signal))
         samples, attenuation = with_unknown(samples, unknown.proportion), unknown.model.evidence.attenuation
         pilot = refit_pilot(signature, samples[members], weights[members], dispersion[members])
         platform = learn_platform(signature, pilot, fit_mean(signature, pilot, attenuation), residuals)
@@ -80,7 +80,8 @@ class ExpressionModel:
         usual = pilot.samples.values.mean(axis=0)
         self = cls(signature.genes, usual, to_signal, platform, unknown.model, np.ones(len(to_signal)), None)
         fits = self._regress(problem, samples, weights, ~members, unknown)
-        scales = type_scales(fits.weights[members], unknown.proportion[members], pilot.platform_variance)
+        beyond = problem.beyond_all_types(unknown, fits.weights * to_signal).proportion
+        scales = type_scales(fits.weights[members], beyond[members], pilot.platform_variance)
         prior = CompositionPrior.learn(closure(fits.weights[members] * scales), fits.fit_variance[members], attenuation)
         self = replace(self, scales=scales, prior=prior)
         return self, self._finish(problem, fits)
@@ -90,7 +91,7 @@ class ExpressionModel:
         samples, platform = observe(problem, markers), self.platform
         weights = screen_samples(samples, platform.independent)[0]
         outliers = platform.residuals.outliers(log_ratios(samples, platform.independent, weights))
-        unknown = self.unknown.of_values(level_genes, problem.as_rna(weights[:, :-1] * self.to_signal))
+        unknown = self.unknown.of_values(level_genes, problem.among_stable(weights[:, :-1] * self.to_signal))
         samples = with_unknown(samples, unknown.proportion)
         return self._finish(problem, self._regress(problem, samples, weights, outliers, unknown))
 
