@@ -1,7 +1,8 @@
 """``gls`` for methylation: beta values have one scale on every platform, so each sample is one robust regression.
 
 With proportions ``w`` that sum to 1 and the mixture ``m``, a probe's error is Student's, with the variance
-``s^2 + |w|^2 * v + m (1 - m) / reads``: the sample's own noise, that between the reference's replicates, and counting.
+``s^2 + |w|^2 * v + m (1 - m) / reads``: the sample's own noise, that of the profiles, and counting. ``v`` is the
+variance between the reference's replicates, plus a part of that between its types.
 """
 
 from __future__ import annotations
@@ -66,6 +67,7 @@ class MethylationModel:
 def _regress_all(problem: BasedProblem) -> tuple[Floats, Floats, Floats, Floats]:
     """The proportions, their variances and summed covariance, and each probe's sum, squares and number of residuals."""
     profiles, between = problem.shared_profiles(), problem.reference.replicate_variance[problem.reference_genes]
+    between = between + CONSTANTS.contrast_variance * profiles.var(axis=0)
     contrasts = null_space(np.ones((1, len(profiles))))
 
     def fit_block(rows: slice) -> tuple[Floats, Floats, Floats]:

@@ -89,7 +89,7 @@ class Constants:
 
     # --- RNA per cell ---
     #: At this attenuation a type's log size is halfway from the counted one to its lineage's usual one.
-    same_platform: float = 0.1
+    same_platform: float = 0.18
 
     # --- The cohort's compositions ---
     #: With fewer samples, stages 7 and 8 are left out.
@@ -137,6 +137,8 @@ class Constants:
     probe_variance: float = 0.05**2
     probe_prior_df: float = 3
     least_probe_variance: float = 1e-4
+    #: A profile's error grows with the probe's contrast: its variance is this times the probe's between the types.
+    contrast_variance: float = 0.15
     #: Added to beta * (1 - beta) in the variance of one read, which the first step takes to be ``read_variance``.
     least_read_variance: float = 0.01
     read_variance: float = 1 / 8
@@ -146,7 +148,7 @@ class Constants:
     proportion_precision: float = 8
     #: Residuals that all samples share show that the profiles are off. They add to the variance of a proportion p:
     #: (this * their root mean square)^2 * (4 p (1 - p) + spillover).
-    shared_error: float = 0.7
+    shared_error: float = 1.4
 
 
 CONSTANTS = Constants()
