@@ -261,8 +261,10 @@ def test_plots_and_the_command(tmp_path, monkeypatch):
     assert "e-2.png: it exists, and was not named" in again.output
     genes = pd.read_csv("genes.tsv", sep="\t")
     assert set(genes["contrast"]) == {"$mild$ vs none", "'=bad vs none"}
+    called_in = list(PROFILES.index[:2])
+    genes["verdict"] = np.where(genes["cell_type"].isin(called_in), "changed", "no evidence")
     figure = em.pl.differential_expression(genes, contrast="$mild$ vs none")
-    assert [ax.get_title().split()[0] for ax in figure.axes] == list(PROFILES.index)
+    assert [ax.get_title().split()[0] for ax in figure.axes] == called_in
     assert (
         not em.pl.differential_expression(genes.assign(verdict="no evidence"), contrast="$mild$ vs none").axes[0].texts
     )

@@ -37,6 +37,7 @@ def demo(*, output: Path, plot: Path, rng: int) -> None:
     import pandas as pd
 
     from .. import get
+    from ..pl._paper import styled
     from . import _files as files
 
     files.check_outputs([(output, files.H5AD), (plot, files.FIGURES)])
@@ -66,7 +67,7 @@ def demo(*, output: Path, plot: Path, rng: int) -> None:
     )
     changes["truth"] = np.log2(means.loc["patient"] / means.loc["control"])[changes["cell_type"]].to_numpy()
     files.show(changes[["cell_type", "log2_fold_change", "lower", "upper", "qvalue", "truth"]])
-    files.write_all({output: files.h5ad_writer(bulk)}, plot, lambda: _figure(bulk, changes))
+    files.write_all({output: files.h5ad_writer(bulk)}, plot, lambda: styled(_figure)(bulk, changes))
     click.echo(f"\nAll cells are of one donor and platform, so real samples are harder.\nWrote {output} and {plot}.")
 
 
@@ -89,16 +90,16 @@ def _study(rng: np.random.Generator) -> tuple[AnnData, AnnData]:
 
 
 def _figure(bulk: AnnData, changes: pd.DataFrame) -> Figure:
-    import matplotlib.pyplot as plt
-
     from .._adata.store import read_result
     from .._adata.truth import read_truth
     from ..pl import _style as style
     from ..pl._accuracy import against_truth
     from ..pl._differences import draw_changes
+    from ..pl._paper import COLUMNS, new_figure
 
     result = read_result(bulk, "deconv")
-    figure, axes = plt.subplot_mosaic("AA;BC", figsize=(9, 6.8), layout="constrained")
+    figure = new_figure(COLUMNS[-1], 5)
+    axes = figure.subplot_mosaic("AA;BC")
     pl.proportions(bulk, "deconv", groupby="group", ax=axes["A"]).set_xticks([])
     against_truth(left := style.panel(axes["B"], 0, 0), result, read_truth(bulk, "truth"))
     left.set_title(f"Against the truth: {left.get_title()}")

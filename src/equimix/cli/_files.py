@@ -143,7 +143,7 @@ def save_figure(draw: Callable[[], Figure], path: Path | IO[bytes]) -> None:
 
     plt.switch_backend("agg")  # a cluster has no display
     figure = draw()
-    figure.savefig(path, dpi=150)
+    figure.savefig(path)
     plt.close(figure)
 
 

@@ -4,10 +4,11 @@ from ._benchmark import benchmark as benchmark
 from ._differences import differential_abundance as differential_abundance
 from ._differences import differential_expression as differential_expression
 from ._fit import fit as fit
-from ._fit import summary as summary
 from ._genes import markers as markers
 from ._genes import simplex as simplex
 from ._proportions import proportions as proportions
 from ._reference import reference as reference
 from ._search import convergence as convergence
 from ._search import n_types as n_types
+from ._summary import summary as summary
+from ._trends import trends as trends

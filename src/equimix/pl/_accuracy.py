@@ -15,6 +15,7 @@ from .._utils import metrics
 from .._utils.messages import InputError, Parameter, listing, warn
 from ..reference import renaming
 from . import _style as style
+from ._paper import styled
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@styled
 def accuracy(
     adata: AnnData,
     key: str | None = None,
@@ -58,7 +60,7 @@ def accuracy(
     labels = renaming(merge, [*result.cell_types, *known.columns]) if merge else {}
     known = merge_truth(known, labels)
     names = known.columns.tolist()
-    figure, (left, right) = style.panels(2, 4.4 + style.text_width(names) / 2, max(4.2, 1 + 0.17 * len(names)))
+    figure, (left, right) = style.panels(2, 2.8 + style.text_width(names) / 2, max(3, 0.6 + 0.12 * len(names)))
     estimate, colors = against_truth(left, result, known, labels)
     errors = metrics.by_column(known.to_numpy(), estimate.to_numpy())["rmse"]
     equal = np.full(known.shape, 1 / max(len(names), len({labels.get(name, name) for name in result.cell_types})))
@@ -83,11 +85,11 @@ def against_truth(
     by_partner = style.type_colors(result)
     paired = {name: by_partner[other] for name, other in zip(known, partners, strict=True) if other in by_partner}
     colors = style.colors_of(known.columns.tolist(), colors or paired)
-    if result.bounds is not None and not merge and known.size <= 600:
+    if result.bounds is not None and not merge and known.size <= 150:
         for name, other in zip(known, partners, strict=True):
             if other:
                 lower, upper = (bound[:, result.cell_types.index(other)] for bound in result.bounds)
-                ax.vlines(known[name], lower, upper, color=colors[name], linewidth=0.7, alpha=0.4)
+                ax.vlines(known[name], lower, upper, color=colors[name], linewidth=0.5, alpha=0.4)
     _scatter(ax, known, estimate, colors)
     ax.set(xlabel="Truth", ylabel=style.proportion_label(result).replace("Proportion", "Estimated proportion"))
     return estimate, colors
@@ -96,7 +98,12 @@ def against_truth(
 def _scatter(ax: Axes, across: pd.DataFrame, up: pd.DataFrame, colors: Mapping[str, str]) -> None:
     step = -(-across.size // 50_000)  # more points than that add time and nothing to see
     for name, color in colors.items():
-        ax.plot(across[name].to_numpy()[::step], up[name].to_numpy()[::step], color=color, **style.dots(across.size))
+        ax.plot(
+            across[name].to_numpy()[::step],
+            up[name].to_numpy()[::step],
+            color=style.darkened(color),
+            **style.dots(across.size),
+        )
     limit = 1.04 * max(across.max(axis=None), up.max(axis=None))  # type: ignore[call-overload]
     ax.set_box_aspect(1)
     ax.axline((0, 0), slope=1, color=style.FAINT, linewidth=1, zorder=0)
@@ -105,6 +112,7 @@ def _scatter(ax: Axes, across: pd.DataFrame, up: pd.DataFrame, colors: Mapping[s
     ax.set(xlim=(-0.02 * limit, limit), ylim=(-0.02 * limit, limit), title=f"RMSE {scores['rmse']:.3f}{correlation}")
 
 
+@styled
 def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
     """Draw how far several results agree. A type on which methods agree is the safer one to report.
 
@@ -140,7 +148,7 @@ def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
         in_rna = [key for key, result in zip(keys, results, strict=True) if result.unit == "rna"]
         warn(f"{listing(in_rna)} are proportions of RNA and the others of cells, so they differ by cell size too.")
     base, colors = pd.DataFrame(first.proportions, columns=first.cell_types), style.type_colors(first)
-    figure, axes = style.panels(len(keys), 4 + style.text_width(colors) / 2, max(3.8, 1 + 0.17 * len(colors)))
+    figure, axes = style.panels(len(keys), 2.4 + style.text_width(colors) / 2, max(2.6, 0.6 + 0.12 * len(colors)))
     correlations = {}
     for ax, key, result in zip(axes, keys[1:], others, strict=False):
         result = replace(result, function="iecp") if first.function == "iecp" else result

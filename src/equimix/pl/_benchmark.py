@@ -9,12 +9,14 @@ import pandas as pd
 
 from .._utils.messages import Function, InputError, require_choice
 from . import _style as style
+from ._paper import styled
 from ._proportions import draw_boxes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@styled
 def benchmark(table: pd.DataFrame, metric: Literal["rmse", "ccc", "r"] = "rmse") -> Figure:
     """Draw which method and which reference did best.
 
@@ -58,7 +60,9 @@ def _boxes(table: pd.DataFrame) -> Figure:
     unit = "repeat" if table["repeat"].nunique() > 1 else "sample"
     errors = table.groupby(["condition", "method", "matching", unit], observed=True)["rmse"].median().dropna()
     slot = 0.8 / len(colors)
-    figure, axes = style.panels(len(conditions), max(4, 2 + len(methods) * (0.2 + 0.2 * len(colors))), 4, per_row=2)
+    figure, axes = style.panels(
+        len(conditions), max(3, 1.4 + len(methods) * (0.12 + 0.12 * len(colors))), 2.8, per_row=2
+    )
     panels, drawn = dict(zip(conditions, axes, strict=True)), set()
     for (condition, method, matching), values in errors.groupby(level=[0, 1, 2]):
         centre = methods.index(method) - 0.4 + slot * (list(colors).index(matching) + 0.5)
@@ -89,8 +93,8 @@ def _heatmaps(table: pd.DataFrame, metric: str) -> Figure:
     cases = [(condition, matching) for condition in table["condition"].unique() for matching in matchings]
     cases = [case for case in cases if case in present]
     per_row = min(4, len(matchings))
-    width = max(2, 0.5 * len(methods)) + (1.4 + style.text_width(cell_types)) / per_row
-    figure, axes = style.panels(len(cases), width, 1.6 + min(7, 0.28 * len(cell_types)), per_row=per_row)
+    width = max(1.3, 0.3 * len(methods)) + (1 + style.text_width(cell_types)) / per_row
+    figure, axes = style.panels(len(cases), width, 1.1 + min(5, 0.16 * len(cell_types)), per_row=per_row)
     for place, (ax, case) in enumerate(zip(axes, cases, strict=True)):
         values = medians.loc[case].reindex(index=cell_types, columns=methods)
         style.heatmap(ax, values, None, limits=(-1, 1), cmap="RdBu")

@@ -16,6 +16,7 @@ from .._utils.messages import Function, InputError, Parameter, listing
 from .._utils.metrics import match_columns
 from .._utils.types import Floats
 from . import _style as style
+from ._paper import styled
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,6 +34,7 @@ def _profiles(result: Result, key: str) -> Floats:
     return result.profiles
 
 
+@styled
 def simplex(
     adata: AnnData,
     key: str | Sequence[str] | None = None,
@@ -80,8 +82,8 @@ def simplex(
     first = results[0]
     if any(len(result.cell_types) != len(first.cell_types) for result in results):
         raise InputError(f"The results {listing(keys)} differ in their number of types. Draw them one at a time.")
-    width = 4.8 + (style.legend_width([*first.cell_types, *(markers or ())]) + 1) / len(keys)
-    figure, axes = (None, [style.panel(ax, width, 4.8)]) if is_single else style.panels(len(keys), width, 4.8)
+    width = 3 + (style.legend_width([*first.cell_types, *(markers or ())]) + 0.6) / len(keys)
+    figure, axes = (None, [style.panel(ax, width, 3)]) if is_single else style.panels(len(keys), width, 3)
     for panel, name, result in zip(axes, keys, results, strict=True):
         is_same = sorted(result.cell_types) == sorted(first.cell_types) and result.function != "iecp"
         order = (
@@ -144,7 +146,7 @@ def _simplex_panel(
         corners[:, 1],
         c=list(colors.values()),
         marker="^",
-        s=90,
+        s=45,
         edgecolors="black",
         linewidths=0.6,
         zorder=3,
@@ -152,12 +154,13 @@ def _simplex_panel(
     for name, (x, y) in zip(colors, corners, strict=True) if len(colors) <= _NAMED_CORNERS else ():
         side = "left" if x > 0.4 else "right" if x < -0.4 else "center"
         ax.text(1.1 * x, 1.12 * y, style.literal(name, 30), ha=side, va="center", fontsize="small")
-    room = 1.15 + (0.5 * min(2.3, style.text_width(colors)) if len(colors) <= _NAMED_CORNERS else 0)
+    room = 1.15 + (0.9 * min(1.7, style.text_width(colors)) if len(colors) <= _NAMED_CORNERS else 0)
     ax.set(aspect="equal", anchor="W", xlim=(-room, room), ylim=(-1.2, 1.2))
     ax.set_axis_off()
     return symbols
 
 
+@styled
 def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = None, ax: Axes | None = None) -> Axes:
     """Draw each type's best marker genes, and how much of their expression is in each type.
 
@@ -188,7 +191,7 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     result = read_result(adata, key)
     profiles, names = _profiles(result, key), result.cell_types
     found = tl.markers(
-        adata, key, other=False, n_genes=int(np.clip(80 // len(names), 1, 8)) if n_genes is None else n_genes
+        adata, key, other=False, n_genes=int(np.clip(50 // len(names), 1, 8)) if n_genes is None else n_genes
     )
     if found.empty:
         raise InputError(
@@ -201,8 +204,8 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     genes = found["gene"].tolist()
     rows = pd.Series(range(adata.n_vars), index=adata.var_names).groupby(level=0).first()[genes].to_numpy()
     size = (
-        min(24, 0.17 * len(genes)) + 2.2 + style.text_width(names),
-        min(7, 0.3 * len(names)) + 1 + style.text_width(genes),
+        min(24, 0.11 * len(genes)) + 1.2 + style.text_width(names),
+        min(5, 0.16 * len(names)) + 0.8 + style.text_width(genes),
     )
     ax = style.panel(ax, *size)
     table = pd.DataFrame(closure(profiles[rows]).T, index=names, columns=genes)

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from .._adata.store import read_result
 from .._utils.messages import Function, InputError, require_choice
 from . import _style as style
+from ._paper import styled
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _CEG_COLOR = "#1f77b4"
 
 
+@styled
 def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the error and the number of CEGs in each round of :func:`equimix.tl.iecp`, and the round that was chosen.
 
@@ -47,7 +49,7 @@ def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = Non
     history = read_result(adata, key).details.get("history")
     if not isinstance(history, pd.DataFrame) or "n_ceg" not in history:
         raise InputError("Only a result of ", Function("tl.iecp"), " has rounds to draw.")
-    ax = style.panel(ax, 5.5, 3.6)
+    ax = style.panel(ax, 3.5, 2.4)
     counts = ax.twinx()
     counts.spines["top"].set_visible(False)
     counts.grid(visible=False)
@@ -55,7 +57,7 @@ def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = Non
         (ax, "error", style.INK, "Relative error"),
         (counts, "n_ceg", _CEG_COLOR, "CEGs"),
     ):
-        side.plot(history["round"], history[column], color=color, marker="o", markersize=4, clip_on=False)
+        side.plot(history["round"], history[column], color=color, marker="o", markersize=3, clip_on=False)
         side.set_ylabel(label, color=color)
         side.set_ylim(0, (1.1 if side is ax else 1.4) * history[column].max() or 1)
     chosen = history["round"][history["chosen"]].iloc[0]
@@ -66,6 +68,7 @@ def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = Non
     return ax
 
 
+@styled
 def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the evidence for each number of cell types: the choice circled, and those not ruled out shaded.
 
@@ -95,11 +98,11 @@ def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | Non
     require_choice(criterion, table["criterion"].unique(), "criterion")
     rows = table[table["criterion"] == criterion]
     chosen, plausible = rows[rows["chosen"]], rows["n_types"][rows["plausible"]]
-    ax = style.panel(ax, 5, 3.6)
+    ax = style.panel(ax, 3.5, 2.4)
     for count in plausible:
         ax.axvspan(count - 0.5, count + 0.5, color=style.FAINT, alpha=0.35, linewidth=0)
-    ax.plot(rows["n_types"], rows["value"], color=style.INK, marker="o", markersize=4)
-    ax.plot(chosen["n_types"], chosen["value"], "o", color=style.ALERT, markersize=11, fillstyle="none")
+    ax.plot(rows["n_types"], rows["value"], color=style.INK, marker="o", markersize=3)
+    ax.plot(chosen["n_types"], chosen["value"], "o", color=style.ALERT, markersize=8, fillstyle="none")
     label = f"{criterion} (least is best)"
     if criterion == "signal_to_noise":
         label = "Last component over the next"
