@@ -166,7 +166,6 @@ def test_the_command_joins_a_file_a_10x_folder_and_a_table(world, tmp_path, monk
 @pytest.mark.filterwarnings(
     "ignore:No `donor` column", "ignore:All cells are from one donor", "ignore:Some types are too alike"
 )
-@pytest.mark.xfail(reason="Sizes by lineage mend the worse study, and the joined one has 0.050 against their 0.049.")
 def test_two_real_studies_are_no_worse_than_their_mean(shared):
     (bulk, hao), (_, pbmc) = read_case(shared, "monaco_hao"), read_case(shared, "monaco_pbmc3k")
     parts = [hao.merge_types({"DC": ["cDC", "pDC"]}), pbmc.merge_types({"Mono": ["cM", "ncM"]})]

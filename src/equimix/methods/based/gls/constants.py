@@ -148,7 +148,7 @@ class Constants:
     proportion_precision: float = 8
     #: Residuals that all samples share show that the profiles are off. They add to the variance of a proportion p:
     #: (this * their root mean square)^2 * (4 p (1 - p) + spillover).
-    shared_error: float = 1.4
+    shared_error: float = 1.15
 
 
 CONSTANTS = Constants()
