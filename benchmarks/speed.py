@@ -5,7 +5,7 @@ python benchmarks/speed.py --only tl. imports   # the jobs whose names contain o
 
 Each job runs in a new process. For a function, `cold` is its first call there (lazy imports and loading of cached
 kernels) and `warm` the next; memory is the peak above what the inputs take. A command is timed whole. `first run`
-starts with no compiled kernels.
+starts with no compiled kernels. The ready reference is downloaded beforehand, unless EQUIMIX_DATA has it.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import anndata as ad
+import numpy as np
 import pandas as pd
 from common import COLUMNS, measure, show
 
@@ -45,6 +46,9 @@ class Inputs:
         reference.write(self.folder / "reference.h5ad")
         bulk = em.sim.mixtures(cells, n_samples, depth=10_000_000)
         bulk.to_df().T.astype(int).to_csv(self.folder / "bulk.tsv", sep="\t", index_label="gene")
+        bulk.obs["site"], bulk.obs["age"] = np.resize(["a", "b"], n_samples), np.linspace(20, 80, n_samples)
+        em.tl.train(bulk, reference, method="gls").write(self.folder / "model.npz")
+        bulk[:1].to_df().T.astype(int).to_csv(self.folder / "one.tsv", sep="\t", index_label="gene")
         em.tl.deconvolve(bulk, reference, interval=0.9)
         em.tl.iecp(bulk, n_types)
         markers = em.tl.markers(bulk, key="deconv", n_genes=25, min_score=0)
@@ -63,6 +67,17 @@ class Inputs:
     def reference(self) -> em.Reference:
         return em.io.read_reference(self.folder / "reference.h5ad")
 
+    def with_other(self) -> ad.AnnData:
+        """The bulk, fitted with a reference that lacks one of its types."""
+        cells = self.cells[self.cells.obs["cell_type"] != self.reference.cell_types[0]].copy()
+        return em.tl.deconvolve(self.bulk, em.pp.reference(cells, **COLUMNS), copy=True)
+
+    def blood(self) -> ad.AnnData:
+        """As many mixtures of the ready reference as the bulk has samples."""
+        if not (path := self.folder / "blood.h5ad").exists():
+            em.sim.mixtures(em.datasets.reference("blood"), self.bulk.n_obs, depth=10_000_000).write_h5ad(path)
+        return ad.read_h5ad(path)
+
     @property
     def n_types(self) -> int:
         return self.bulk.obsm["truth"].shape[1]
@@ -77,6 +92,9 @@ def function_jobs(data: Inputs) -> dict[str, tuple[Callable[[], tuple[Any, ...]]
         "io.read_reference saved": (lambda: (data.folder / "reference.h5ad",), {}),
         "io.read_reference cells": (lambda: (data.folder / "cells.h5ad",), COLUMNS),
         "io.read_markers": (lambda: (data.folder / "markers.csv",), {}),
+        "io.read_model": (lambda: (data.folder / "model.npz",), {}),
+        "datasets.reference blood": (lambda: ("blood",), {}),
+        "datasets.references": (tuple, {}),
         "Reference.concat": (
             lambda: ({one: data.reference.subset(conditions=one) for one in data.reference.conditions},),
             {},
@@ -96,6 +114,14 @@ def function_jobs(data: Inputs) -> dict[str, tuple[Callable[[], tuple[Any, ...]]
         "tl.iecp interval": (free, {"interval": 0.9}),
         "tl.iecp markers": (bulk, {"markers": em.io.read_markers(data.folder / "markers.csv")}),
         "tl.deconvolve": (both, {}),
+        "tl.deconvolve ready": (lambda: (data.blood(), "blood"), {}),
+        "tl.deconvolve batch": (both, {"batch": "site"}),
+        "tl.train gls": (both, {"method": "gls"}),
+        "tl.deconvolve trained, one sample": (
+            lambda: (data.bulk[:1].copy(), data.reference),
+            {"method": em.io.read_model(data.folder / "model.npz")},
+        ),
+        "tl.cell_type_expression other": (lambda: (data.with_other(), "deconv"), {"cell_types": "other"}),
         "tl.differential_abundance": (bulk, BY_CONDITION),
         "tl.differential_expression": (bulk, BY_CONDITION),
         "pl.differential_abundance": (bulk, BY_CONDITION),
@@ -132,6 +158,11 @@ COMMANDS = {
     "equimix deconvolve cells": "deconvolve bulk.tsv -r cells.h5ad --donor donor -o out.h5ad",
     "equimix deconvolve plot": "deconvolve bulk.tsv -r reference.h5ad -o out.csv --plot out.png",
     "equimix deconvolve report": "deconvolve bulk.tsv -r reference.h5ad --interval 0.9 -o out.csv --report out.html",
+    "equimix deconvolve ready": "deconvolve blood.h5ad -r blood -o out.csv",
+    "equimix deconvolve batch": "deconvolve bulk.h5ad -r reference.h5ad --batch site --key batches -o out.csv",
+    "equimix references": "references",
+    "equimix train gls": "train bulk.tsv -r reference.h5ad --method gls -o out.npz",
+    "equimix deconvolve trained, one sample": "deconvolve one.tsv -r reference.h5ad --method model.npz -o out.csv",
     "equimix train": "train bulk.tsv -r reference.h5ad -o network.npz",
     "equimix deconvolve trained": "deconvolve bulk.tsv -r reference.h5ad --method network.npz -o out.csv",
     "equimix choose-n-types": "choose-n-types bulk.tsv",
@@ -145,7 +176,8 @@ COMMANDS = {
     "equimix evaluate": "evaluate bulk.h5ad",
     "equimix benchmark": "benchmark cells.h5ad --donor donor --condition condition --n-repeats 2 -o out.csv",
 }
-SIZELESS = ("datasets.pbmc", "datasets.cohort", "equimix --help", "equimix demo")
+SIZELESS = ("datasets.pbmc", "datasets.cohort", "datasets.references", "datasets.reference blood")
+SIZELESS += ("equimix --help", "equimix demo", "equimix references")
 
 
 def run_function(name: str, folder: Path) -> None:
@@ -222,8 +254,13 @@ def main() -> None:
             costs = {}
             for name in (name for name in names if any(word in name for word in options.only)):
                 try:
+                    if name.endswith(("ready", "blood")):  # so that no download is timed
+                        Inputs(folder).blood()
                     costs[name] = run_job(name, folder, size)
-                except RuntimeError as error:  # a method may refuse an input: say so, and time the rest
+                except (
+                    RuntimeError,
+                    em.InputError,
+                ) as error:  # a refused input, or no network: say so, and time the rest
                     print(f"{name} ({size}) failed: {str(error).splitlines()[-1]}")
             show(f"{size}: samples, genes, types, cells = {SIZES[size]}", pd.DataFrame(costs).T.round(3))
             if size == "usual" and any(word in "imports" for word in options.only):
