@@ -108,3 +108,12 @@ for n_problems in (12, 100_000):
     print("numba" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "True"]
+
+
+def test_pairs_of_unknowns_agree_with_scipy():
+    rng = np.random.default_rng(0)
+    designs, targets = rng.normal(size=(300, 6, 2)) * 10.0 ** rng.uniform(-3, 3, (300, 1, 2)), rng.normal(size=(300, 6))
+    found = solve(designs.transpose(0, 2, 1) @ designs, np.einsum("nok,no->nk", designs, targets))
+    expected = [optimize.nnls(*pair)[0] for pair in zip(designs, targets, strict=True)]
+    assert len(np.unique(found > 0, axis=0)) == 4
+    np.testing.assert_allclose(found, expected, rtol=1e-9)

@@ -30,7 +30,7 @@ def choose_minimiser(n_problems: int, size: int) -> Callable[[Floats, Floats, Fl
     Both do the same arithmetic in the same order, so the choice changes no result.
     """
     global _interpreted_seconds
-    _interpreted_seconds += n_problems * size**2 * (size + 8) * 2e-7
+    _interpreted_seconds += n_problems * (size + 2) ** 2 * (size + 20) * 5e-8  # fitted to the default method
     return _compiled() if _interpreted_seconds > _LOADING_SECONDS or "numba" in sys.modules else _interpreted
 
 

@@ -14,6 +14,7 @@ Constraint: TypeAlias = Literal["nonnegative", "box", "simplex", "capped"]
 # Below this many entries a thread costs more to start than it saves.
 _ENTRIES_PER_TASK = 2**16
 _WELL_CONDITIONED = 1e10
+_WELL_SEPARATED = 1e-4
 
 
 def solve(
@@ -51,6 +52,8 @@ def solve(
         raise ValueError("`gram` and `start` must describe the same problems as `linear`.")
     if not (np.isfinite(grams).all() and np.isfinite(linear).all()):
         raise ValueError("The least-squares problem holds NaN or infinity.")
+    if size == 2 and constraint == "nonnegative" and (pairs := _solve_pairs(grams, linear)) is not None:
+        return pairs
     solution = _cold_start(grams, linear) if start is None else np.array(start, dtype=np.float64, order="C")
     upper = 1.0 if constraint == "box" else np.inf
     sum_rule = {"nonnegative": 0, "box": 0, "capped": 1, "simplex": 2}[constraint]
@@ -62,6 +65,20 @@ def solve(
     if sum(thread_map(solve_rows, row_blocks(n_problems, size, _ENTRIES_PER_TASK))):
         raise np.linalg.LinAlgError("The active-set method did not converge; is `gram` positive semidefinite?")
     return solution
+
+
+def _solve_pairs(grams: Floats, linear: Floats) -> Floats | None:
+    """Two non-negative unknowns in closed form, unless a problem is nearly singular. It needs no numba."""
+    diagonal, crossed = np.einsum("nii->ni", grams), grams[:, 0, 1:]
+    product = diagonal[:, :1] * diagonal[:, 1:]
+    determinant = product - crossed**2
+    if not ((determinant > _WELL_SEPARATED * product).all() and (diagonal > 0).all()):
+        return None
+    free = (diagonal[:, ::-1] * linear - crossed * linear[:, ::-1]) / determinant
+    alone = np.maximum(linear / diagonal, 0)
+    # An unknown stays at zero if it would not rise beside the best value of the other alone.
+    is_zero = linear <= crossed * alone[:, ::-1]
+    return np.where(is_zero, 0, np.where(is_zero[:, ::-1], alone, np.maximum(free, 0)))
 
 
 def _cold_start(grams: Floats, linear: Floats) -> Floats:
