@@ -66,7 +66,7 @@ def test_quality_and_report_say_why_and_keep_names_as_text():
     parser.handle_starttag, parser.handle_data = (lambda tag, _: tags.append(tag)), texts.append
     parser.feed(Path("report.html").read_text())
     assert "script" not in tags
-    assert texts.count(TAG) == 4
+    assert texts.count(TAG) == 5
     assert "shares 600 of their 600 genes" in " ".join(texts)
 
 

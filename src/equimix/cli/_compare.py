@@ -4,14 +4,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from .. import pl, tl
-from .._utils.messages import InputError, listing, warn
+from .. import pl
+from .._utils.messages import InputError, listing, recorded_warnings, warn, warnings_so_far
 from . import _options as options
 from ._command import Command
 from ._options import INPUT, OUTPUT
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 @click.option("--expression", type=OUTPUT, help="Write the test of the genes in each type: .csv or .tsv.")
 @click.option("--abundance-plot", type=OUTPUT, help="Draw the proportions by group: .png, .pdf or .svg.")
 @click.option("--expression-plot", type=OUTPUT, help="Draw volcano plots; further contrasts get numbered files.")
+@click.option("--report", type=OUTPUT, help="Also write one page with the result and these tests: .html.")
 def compare(
     *,
     result: Path,
@@ -45,7 +47,7 @@ def compare(
     expression: Path | None,
     abundance_plot: Path | None,
     expression_plot: Path | None,
-    relative_to: str | None,
+    report: Path | None,
     **settings: Any,
 ) -> None:
     """Test what differs between groups: proportions, and genes within a type.
@@ -56,26 +58,30 @@ def compare(
     Example:
       equimix compare result.h5ad --by condition --control healthy --covariate age --expression genes.csv
     """
+    from ..io._report_comparison import Comparison
     from . import _files as files
+    from ._fitting import report_writer
 
     targets: list[tuple[Path | None, Sequence[str]]] = [(abundance, files.TABLES), (expression, files.TABLES)]
-    targets += [(abundance_plot, files.FIGURES), (expression_plot, files.FIGURES)]
+    targets += [(abundance_plot, files.FIGURES), (expression_plot, files.FIGURES), (report, (".html",))]
     files.check_outputs(targets, [result, samples, proportions])
     adata = files.read_stored(result, samples)
     if proportions is not None:
         if settings["key"] is not None:
             raise click.UsageError("Give either --key or --proportions.")
         settings["key"] = files.read_truth(proportions)
-    if drop_missing:
-        adata = _complete(adata, [settings["by"], *settings["covariates"], *filter(None, [settings["subject"]])])
-    types = tl.differential_abundance(adata, relative_to=relative_to, **settings)
+    with recorded_warnings():
+        if drop_missing:
+            adata = _complete(adata, [settings["by"], *settings["covariates"], *filter(None, [settings["subject"]])])
+        dropped = warnings_so_far()
+    tests = Comparison.run(adata, settings, expression=bool(expression or expression_plot))
+    tests = replace(tests, warnings=dropped + tests.warnings)
+    inputs = {"result": [result], "sample sheet": [samples], "proportions": [proportions]}
     writers: dict[Path | None, files.Writer] = {
-        abundance_plot: files.figure_writer(
-            partial(pl.differential_abundance, adata, relative_to=relative_to, **settings)
-        ),
+        abundance_plot: files.figure_writer(lambda: pl.differential_abundance(adata, **settings)),
+        report: report_writer(adata, settings["key"], groupby=settings["by"], comparison=tests, inputs=inputs),
     }
-    if expression or expression_plot:
-        genes = tl.differential_expression(adata, **settings)
+    if (genes := tests.genes) is not None:
         writers[expression] = files.table_writer(genes)
         for number, contrast in enumerate(genes["contrast"].unique(), start=1):
             path = expression_plot
@@ -88,7 +94,7 @@ def compare(
                     )
             writers[path] = files.figure_writer(partial(pl.differential_expression, genes, contrast=contrast))
         files.check_outputs(targets, [result, samples, proportions])
-    files.deliver(types, [abundance] if abundance else [], others=writers)
+    files.deliver(tests.abundance, [abundance] if abundance else [], others=writers)
 
 
 def _complete(adata: AnnData, columns: list[str]) -> AnnData:

@@ -13,6 +13,9 @@ from .. import io, pl
 from .._utils.messages import InputError, require_choice
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
+
     from ..methods.base import Method
 
 _AS_JSON = {"True": "true", "False": "false", "None": "null"}
@@ -39,7 +42,6 @@ def fit(
     from ..io._anndata import is_anndata
     from ..io._bulk import bulk_files
     from . import _files as files
-    from ._report import quality_table, write_report
 
     read = bulk_files(bulk, reading["samples"])
     kept = read.pop() if len(read) == 1 and is_anndata(read[0]) else None
@@ -57,7 +59,7 @@ def fit(
         require_storable(adata)
     if groupby is not None:
         if plot is None and report is None:
-            raise InputError("--groupby is for the figure. Add --plot, or leave it out.")
+            raise InputError("--groupby is for the figure. Add --plot or --report, or leave it out.")
         from ..pl._style import groups_of
 
         groups_of(adata, groupby)
@@ -66,10 +68,31 @@ def fit(
     inputs = {"bulk": bulk, **{role: [path] for role, path in also_read.items()}}
     others: dict[Path | None, files.Writer] = {
         plot: files.figure_writer(lambda: pl.summary(adata, key, groupby=groupby)),
-        quality: lambda path: files.table_writer(quality_table(adata, key))(path),
-        report: partial(write_report, adata, key, inputs=inputs, groupby=groupby),
+        quality: partial(_write_quality, adata, key),
+        report: report_writer(adata, key, inputs=inputs, groupby=groupby),
     }
     files.deliver(files.proportions_table(adata, key, other=other), outputs, adata, others)
+
+
+def _write_quality(adata: AnnData, key: str, path: Path) -> None:
+    from ..io._report_tables import quality_table
+    from ._files import table_writer
+
+    table_writer(quality_table(adata, key))(path)
+
+
+def report_writer(adata: AnnData, key: str | pd.DataFrame | None, **content: Any) -> Callable[[Path], None]:
+    """Make the page, and load the plots for it, only when it is written."""
+
+    def write(path: Path) -> None:
+        import matplotlib.pyplot as plt
+
+        from ..io._report import report_page
+
+        plt.switch_backend("agg")  # a cluster has no display
+        path.write_text(report_page(adata, key, **content), encoding="utf-8")
+
+    return write
 
 
 def configure(name: str, settings: dict[str, str]) -> Method:
