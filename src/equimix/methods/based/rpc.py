@@ -15,6 +15,8 @@ from ..._utils.types import Floats, Ints, Modality
 from .base import BasedFit, BasedMethod, BasedProblem
 
 _MAD_OF_NORMAL = 0.6745
+# A sample's Gram matrix is kept once a step changes it by less than this fraction.
+_SETTLED = 1e-4
 # Products of profiles are kept for this many runs of 8 MB. The rest are made in each step, for several samples at once.
 _KEPT_RUNS, _LEAST_SAMPLES = 16, 8
 
@@ -56,33 +58,41 @@ class RPC(BasedMethod):
         return BasedFit(np.maximum(np.vstack(list(found))[:, :-1], 0))
 
     def _regress(self, values: Floats, design: _Design) -> Floats:
+        """Reweighted least squares, in steps whose fixed point does not depend on the Gram matrix."""
         missing = [np.flatnonzero(row != row) for row in values]
         weights, values = (values == values).astype(np.float64), np.nan_to_num(values)
-        weighted = values.copy()
-        coefficients, active = np.zeros((len(values), len(design.rows))), np.arange(len(values))
+        (n_samples, _), size = values.shape, len(design.rows)
+        coefficients, inverses = np.zeros((n_samples, size)), np.zeros((n_samples, size, size))
+        active = unsettled = np.arange(n_samples)
+        clipped, is_settled = values.copy(), np.zeros(n_samples, bool)
         for _ in range(self.max_iter + 1):
-            inverse = np.linalg.pinv(design.grams(weights), hermitian=True)
-            found = (inverse @ (weighted @ design.rows.T)[..., None])[..., 0]
-            moving = np.abs(found - coefficients[active]).max(axis=1) > 1e-7 * np.abs(found).max(axis=1)
-            coefficients[active], active = found, active[moving]
+            if len(unsettled):
+                grams = design.grams(weights[: len(unsettled)])
+                is_settled[unsettled] = np.abs(inverses[unsettled] @ grams - np.eye(size)).max(axis=(1, 2)) < _SETTLED
+                inverses[unsettled] = np.linalg.pinv(grams, hermitian=True)
+            steps = (inverses[active] @ (clipped @ design.rows.T)[..., None])[..., 0]
+            coefficients[active] += steps
+            active = active[np.abs(steps).max(axis=1) > 1e-7 * np.abs(coefficients[active]).max(axis=1)]
             if not len(active):
                 break
-            weights, weighted = weights[: len(active)], weighted[: len(active)]
-            np.matmul(found[moving], design.rows, out=weights)
-            for sample, row, product in zip(active, weights, weighted, strict=True):  # each stays in the cache
-                row -= values[sample]
-                self._to_weights(row, missing[sample])
-                np.multiply(row, values[sample], out=product)
+            unsettled, spare = active[~is_settled[active]], iter(weights)
+            clipped = np.matmul(coefficients[active], design.rows, out=clipped[: len(active)])
+            for sample, row in zip(active, clipped, strict=True):  # one at a time, to stay in the cache
+                residuals = np.subtract(values[sample], row, out=row)
+                self._clip(residuals, missing[sample], None if is_settled[sample] else next(spare))
         return coefficients
 
-    def _to_weights(self, residuals: Floats, missing: Ints) -> None:
-        """Overwrite one sample's residuals with Huber's weights."""
-        sizes, n_seen = np.abs(residuals, out=residuals), len(residuals) - len(missing)
-        sizes[missing] = np.inf
-        ordered = np.partition(sizes.view(np.int64), n_seen // 2).view(np.float64)  # the same order, found faster
+    def _clip(self, residuals: Floats, missing: Ints, weights: Floats | None) -> None:
+        """Multiply one sample's residuals by Huber's weights, in place, and write those to ``weights``."""
+        sizes, n_seen = np.abs(residuals), len(residuals) - len(missing)
+        sizes[missing], residuals[missing] = np.inf, 0
+        ordered = sizes if weights is None else sizes.copy()
+        ordered.view(np.int64).partition(n_seen // 2)  # integers have the same order, and are faster
         median = (ordered[: (n_seen + 1) // 2].max() + ordered[n_seen // 2]) / 2
         limit = self.k / _MAD_OF_NORMAL * (median + 1e-300)
-        np.divide(limit, sizes.clip(limit, np.inf, out=sizes), out=sizes)
+        residuals.clip(-limit, limit, out=residuals)
+        if weights is not None:
+            np.divide(limit, sizes.clip(limit, np.inf, out=sizes), out=weights)
 
 
 class _Design:
