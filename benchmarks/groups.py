@@ -186,7 +186,7 @@ def real_trial(name: str, label: str, share: float, rng: np.random.Generator) ->
     weights = np.ones(profiles.shape) if is_beta else closure(profiles.to_numpy())
     parts = closure(proportions.to_numpy()[:, :, None] * weights, axis=1)
     part = pd.DataFrame(parts.mean(axis=0), profiles.index, profiles.columns)
-    known = part.loc[:, profiles.any()]
+    known = part.loc[:, profiles.any() & (part.max() > 0.1)]
     changed = differences.plant(known, rng, share).reindex(columns=part.columns, fill_value=0)
     if name == "tumours":  # the parts of the unknown content are not known, so changes are in all types
         changed *= (changed != 0).all()
