@@ -52,7 +52,7 @@ def test_the_methods_say_what_ran(bulk):
     em.io.write_report(bulk, "report.html", by="group", control="a", covariates=iter(["age"]))
     assert plt.get_fignums() == figures
     facts = ["equimix 0.0.7", "generalised least squares", "1,200 cells from 6 donors", "99.5% intervals"]
-    facts += [f"{bulk.uns['deconv']['n_markers']} were fitted as markers", "'site' (2 batches)", "not calibrated"]
+    facts += [f"{bulk.uns['deconv']['n_markers']} were used as markers", "'site' (2 batches)", "not calibrated"]
     facts += [f"{TAG} vs a", "adjusted for age and site"]
     assert [fact for fact in facts if fact not in section("Methods")] == []
     assert all(

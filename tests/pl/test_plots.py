@@ -163,4 +163,6 @@ def test_a_summary_is_drawn_beside_a_truth_of_something_else(bulk):
     bulk = bulk.copy()
     assert "RMSE" in drawn_text(em.pl.summary(bulk, "deconv"))
     bulk.obsm["truth"] = pd.DataFrame({"purity": np.linspace(0.3, 0.9, 12)}, bulk.obs_names)
+    assert em.pl.summary(bulk, "deconv").axes[-1].get_title() == "Against known purity"
+    bulk.obsm["truth"].columns = ["necrosis"]
     assert "RMSE" not in drawn_text(em.pl.summary(bulk, "deconv"))

@@ -168,16 +168,16 @@ def _comparison(adata: AnnData, comparison: Comparison) -> Iterator[str]:
     settings, genes = comparison.settings, comparison.genes
     yield f"<h2>Differences by {escape(settings['by'])}</h2>"
     yield _image(partial(pl.differential_abundance, adata, **settings), "Each type's proportions and fold change")
-    yield _table(comparison.abundance.rename(columns={"mean_share": "mean_proportion"}), "{:.3g}")
+    yield _test_table(comparison.abundance.rename(columns={"mean_share": "mean proportion"}))
     if genes is None:
         return
     yield "<h2>Changes within cell types</h2>"
     for contrast in genes["contrast"].unique():
         yield _image(partial(pl.differential_expression, genes, contrast=contrast), f"The genes' tests for {contrast}")
     if len(called := genes[genes["verdict"] == "changed"].nsmallest(_LISTED_GENES, "qvalue")):
-        yield _table(findings_table(genes))
+        yield _test_table(findings_table(genes))
         yield _paragraph(f"The findings with the lowest q-values, at most {_LISTED_GENES}:")
-        yield _table(called.drop(columns=["part", "probability", "gene_pvalue", "gene_qvalue", "verdict"]), "{:.3g}")
+        yield _test_table(called.drop(columns=["part", "probability", "gene_pvalue", "gene_qvalue", "verdict"]))
 
 
 def _precision(result: Result) -> Iterator[str]:
@@ -187,8 +187,9 @@ def _precision(result: Result) -> Iterator[str]:
         text += (
             " An interval is for a sample's absolute level. It includes an error that all samples share, such as that "
             "of the platform, which cancels when samples are compared. The standard error within the cohort leaves "
-            "that out: two typical samples that are further apart than the last column differ at the "
-            f"{percent(result.params['interval'])} level."
+            "that out. Two typical samples that are closer than the last column cannot be told apart at the "
+            f"{percent(result.params['interval'])} level. Both figures come from the model and are a best case: "
+            "donors' cells differ from the reference's, and large differences tend to be misjudged in size."
         )
     elif result.bounds is not None:
         text += " This result does not say how much of an interval's error all samples share."
@@ -220,6 +221,11 @@ def _paragraph(text: str) -> str:
 
 def _table(table: pd.DataFrame, numbers: str = "{:.3f}") -> str:
     return f"<div>{table.to_html(index=False, border=0, float_format=numbers.format)}</div>"
+
+
+def _test_table(table: pd.DataFrame) -> str:
+    """With headings that can wrap, so that the q-values stay in view."""
+    return _table(table.rename(columns=lambda name: name.replace("_", " ")), "{:.3g}")
 
 
 def _image(draw: Callable[[], Figure], description: str) -> str:

@@ -43,9 +43,9 @@ _PUBLISHED = {
 
 def describe_fit(adata: AnnData, result: Result, version: str) -> str:
     """How the proportions were estimated. What an older result did not store is left unsaid."""
-    unit = {"rna": " of RNA", "cells": " of cells"}.get(result.unit or "", "")
+    unit = {"rna": " (as fractions of RNA)", "cells": " (as fractions of cells)"}.get(result.unit or "", "")
     sentences = [
-        f"The proportions{unit} of {len(result.cell_types)} cell types in {_count(adata.n_obs, 'sample')} were "
+        f"The proportions of {len(result.cell_types)} cell types{unit} in {_count(adata.n_obs, 'sample')} were "
         f"estimated with equimix {version}, by {_model(result)}."
     ]
     sentences += _with_reference(adata, result) if result.function == "deconvolve" else _without(adata, result)
@@ -75,9 +75,9 @@ def _with_reference(adata: AnnData, result: Result) -> Iterator[str]:
     if about:
         yield f"The reference {' and '.join(about)}."
     if "n_genes" in details:
-        markers = f", of which {details['n_markers']:,} were fitted as markers" if "n_markers" in details else ""
+        markers = f", of which {details['n_markers']:,} were used as markers" if "n_markers" in details else ""
         yield (
-            f"The samples were fitted against a reference that shares {details['n_genes']:,} of their "
+            f"With the samples {'it' if about else 'the reference'} shares {details['n_genes']:,} of their "
             f"{adata.n_vars:,} {columns}{markers}."
         )
     if params.get("options", {}).get("trained_beforehand"):
@@ -133,7 +133,7 @@ def describe_comparison(
         else f"was compared by {settings['by']} ({'; '.join(contrasts)})"
     )
     sentences = [
-        f"{quantity} {question} with equimix {__version__}, in a quasi-likelihood model with a log link and moderated "
+        f"{quantity} {question} using equimix {__version__}, in a quasi-likelihood model with a log link and moderated "
         f"sandwich standard errors{f', adjusted for {_and(adjusted)}' if adjusted else ''}."
     ]
     if subject is not None:

@@ -106,6 +106,7 @@ def draw_ranked(ax: Axes, adata: AnnData, result: Result, measure: str) -> None:
     span = max(0.2 if is_fit else 0.25, 1.05 * np.nanmax(shortfall), min(1, 1.5 * shortfall[len(order) // 5]))
     ax.set_ylim((1 - span, 1) if is_fit else (0, span))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    ax.set(xlabel="Samples, ranked", ylabel="Fit" if is_fit else "Unexplained proportion")
+    unexplained = "Unexplained proportion" if result.estimates_unknown else "Relative residual"
+    ax.set(xlabel="Samples, ranked", ylabel="Fit" if is_fit else unexplained)
     verdict = f"Fit: {flagged.sum():,} of {adata.n_obs:,} flagged" if "flagged" in result.obs else "Fit"
     ax.set_title(verdict if is_fit else "Unexplained")

@@ -115,7 +115,7 @@ def _truth_panel(adata: AnnData, result: Result) -> list[Callable[[Axes], object
         pair_with_truth(known, result)
     except InputError:
         purity = [name for name in known if plain_name(name) in ("purity", other_name(result.cell_types))]
-        if purity and "unexplained" in result.obs:
+        if purity and "unexplained" in result.obs and result.estimates_unknown:
             return [partial(_against_purity, purity=known[purity[0]], result=result)]
         return []
     return [partial(against_truth, result=result, known=known)]
