@@ -148,7 +148,7 @@ def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
         in_rna = [key for key, result in zip(keys, results, strict=True) if result.unit == "rna"]
         warn(f"{listing(in_rna)} are proportions of RNA and the others of cells, so they differ by cell size too.")
     base, colors = pd.DataFrame(first.proportions, columns=first.cell_types), style.type_colors(first)
-    figure, axes = style.panels(len(keys), 2.4 + style.text_width(colors) / 2, max(2.6, 0.6 + 0.12 * len(colors)))
+    figure, axes = style.panels(len(keys), 2.4 + style.text_width(colors) / 2, max(3, 0.6 + 0.12 * len(colors)))
     correlations = {}
     for ax, key, result in zip(axes, keys[1:], others, strict=False):
         result = replace(result, function="iecp") if first.function == "iecp" else result

@@ -100,7 +100,7 @@ def _heatmaps(table: pd.DataFrame, metric: str) -> Figure:
         style.heatmap(ax, values, None, limits=(-1, 1), cmap="RdBu")
         parts = (f"Samples: {case[0]}", f"Reference: {case[1]}")
         shown = [part for part, column in zip(parts, keys, strict=False) if table[column].nunique() > 1]
-        ax.set_title("\n".join(map(style.literal, shown)), fontsize="medium")
+        ax.set_title("\n".join(map(style.literal, shown)), fontsize="small" if per_row < 4 else "x-small")
         if place % per_row:
             ax.set_yticks([])
     figure.colorbar(axes[0].images[0], ax=axes, label={"ccc": "Lin's CCC", "r": "Pearson's r"}[metric], shrink=0.7)

@@ -82,7 +82,7 @@ def simplex(
     first = results[0]
     if any(len(result.cell_types) != len(first.cell_types) for result in results):
         raise InputError(f"The results {listing(keys)} differ in their number of types. Draw them one at a time.")
-    width = 3 + (style.legend_width([*first.cell_types, *(markers or ())]) + 0.6) / len(keys)
+    width = 2.3 + (style.legend_width([*first.cell_types, *(markers or ())]) + 0.6) / len(keys)
     figure, axes = (None, [style.panel(ax, width, 3)]) if is_single else style.panels(len(keys), width, 3)
     for panel, name, result in zip(axes, keys, results, strict=True):
         is_same = sorted(result.cell_types) == sorted(first.cell_types) and result.function != "iecp"
