@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from threading import Event
 from typing import Any, TypeVar
 
 from .messages import progress, require_count
@@ -20,6 +21,8 @@ Value = TypeVar("Value")
 
 _ENTRIES_FOR_THREADS = 5_000_000
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+#: Set while a command runs. Its process ends with it, so no later call gains from what it compiles.
+is_one_off = Event()
 
 
 def n_threads() -> int:

@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from .._utils.messages import EquimixWarning, Function, InputError, Message, Parameter, Term, logger
-from .._utils.parallel import limit_threads
+from .._utils.parallel import is_one_off, limit_threads
 
 #: The subcommand that does what a function does.
 COMMANDS = {
@@ -55,15 +55,17 @@ def find_option(command: click.Command, parameter: str) -> click.Option | None:
 
 
 @contextmanager
-def _rare_collection() -> Iterator[None]:
-    """Spare the garbage collector its passes over the imported modules, which take a sixth of a short run."""
+def _short_process() -> Iterator[None]:
+    """Compile only what this run needs, and spare the garbage collector its passes over the imported modules."""
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)
     earlier = gc.get_threshold()
     gc.set_threshold(200_000)
+    is_one_off.set()
     try:
         yield
     finally:
+        is_one_off.clear()
         gc.set_threshold(*earlier)
 
 
@@ -77,7 +79,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _rare_collection(), self._reporting(), limit_threads(ctx.params.pop("threads")):
+            with _short_process(), self._reporting(), limit_threads(ctx.params.pop("threads")):
                 return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(error.spelled(spell)) from error

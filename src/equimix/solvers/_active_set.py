@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from .._utils.parallel import kernel
+from .._utils.parallel import is_one_off, kernel
 from .._utils.types import Floats, Ints
 
 _LOWER, _FREE, _UPPER = 0, 1, 2
@@ -31,7 +31,9 @@ def choose_minimiser(n_problems: int, size: int) -> Callable[[Floats, Floats, Fl
     """
     global _interpreted_seconds
     _interpreted_seconds += n_problems * (size + 2) ** 2 * (size + 20) * 5e-8  # fitted to the default method
-    return _compiled() if _interpreted_seconds > _LOADING_SECONDS or "numba" in sys.modules else _interpreted
+    # A session that has loaded numba compiles at once, so that the wait does not fall on some later call.
+    is_early = "numba" in sys.modules and not is_one_off.is_set()
+    return _compiled() if is_early or _interpreted_seconds > _LOADING_SECONDS else _interpreted
 
 
 def _interpreted(grams: Floats, linear: Floats, solution: Floats, upper: float, sum_rule: int) -> int:
