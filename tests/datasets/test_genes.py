@@ -134,3 +134,13 @@ def test_sites_match_in_any_spelling(publisher):
     theirs = ["chr1:10469", "chrX:2000", "chr2:1000-2000", "chr2:1000"]
     assert pairs(["X:2000", "chr1.10469.10469", "2:1000-2000", "chr2_1000", "3:500"], theirs) == [1, 0, 2, 3, -1]
     assert publisher.requests == []
+
+
+def test_a_repeated_match_follows_changed_names_and_shares_no_array():
+    var, reference = pd.DataFrame({"symbol": HUMAN}, NAMES["human"]["Ensembl"]), pd.DataFrame(index=HUMAN)
+    first = match_genes(var, reference)
+    expected = first.bulk_genes.copy()
+    first.bulk_genes[:] = 0
+    np.testing.assert_array_equal(match_genes(var, reference).bulk_genes, expected)
+    var.iloc[:, 0] = HUMAN[::-1]
+    np.testing.assert_array_equal(match_genes(var, reference).bulk_genes, 199 - expected)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, wraps
 from itertools import product, repeat
-from typing import TypeAlias
+from operator import itemgetter
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -32,8 +35,11 @@ _SYMBOL = re.compile(r"(?!ENS[A-Z]*\d{11}|cg\d{8})\d*[A-Za-z][A-Za-z\d.-]*")
 _ENSEMBL_SPECIES = {"ENSG": "human", "ENSMUSG": "mouse"}
 _MADE_UNIQUE = re.compile(r"(.+)-\d$")
 _LEAST_INFORMATIVE = 5
+# Longer lists of names, as of probes, are not kept between calls.
+_MOST_REMEMBERED = 100_000
 _SIDES = ("the bulk", "the reference")
 
+Value = TypeVar("Value")
 #: Gives further namings of two tables, from tables of genes that this layer does not fetch.
 Translate: TypeAlias = "Callable[[list[Naming], list[Naming]], tuple[list[Naming], list[Naming]]]"
 
@@ -89,7 +95,7 @@ def match_genes(
     The names along the other axes, ``samples`` and ``cell_types``, serve to recognise a transposed table. Messages
     call the two tables by ``sides``.
     """
-    bulk_namings, reference_namings = list(_namings(bulk_var)), list(_namings(reference_var))
+    bulk_namings, reference_namings = list(namings_of(bulk_var)), list(namings_of(reference_var))
     bulk, reference = max(product(bulk_namings, reference_namings), key=lambda pair: overlap(*pair))
     n_shared = overlap(bulk, reference)
     _refuse_transposed(samples, reference_namings, n_shared, "bulk")
@@ -102,10 +108,13 @@ def match_genes(
             f"None of {sides[0]}'s {len(bulk_var):,} genes is among {sides[1]}'s {len(reference_var):,}. "
             + naming_advice(bulk_var, reference_var, sides)
         )
-    shared = {key: place for place, key in enumerate(sorted(bulk.key_set & reference.key_set))}
-    bulk_codes, bulk_genes, position = _locate(bulk, shared, sides[0])
-    reference_codes, reference_genes, reference_position = _locate(reference, shared, sides[1])
-    _refuse_other_species([_some_names(bulk, position), _some_names(reference, reference_position)], len(shared), sides)
+    located = _line_up(bulk, reference)
+    for side, (_, genes, places) in zip(sides, located, strict=True):
+        if n_repeats := np.count_nonzero(places >= 0) - len(genes):
+            logger.warning("%d columns of %s repeat another's gene name and were combined with it.", n_repeats, side)
+    (bulk_codes, bulk_genes, position), (reference_codes, reference_genes, reference_position) = deepcopy(located)
+    spelled = [_some_names(bulk, position), _some_names(reference, reference_position)]
+    _refuse_other_species(spelled, len(bulk_genes), sides)
     matched_on = f"{sides[0]}'s {bulk.source} and {sides[1]}'s {reference.source}"
     logger.info("Matched %d genes on %s.", n_shared, matched_on)
     return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on, bulk_namings)
@@ -124,17 +133,16 @@ def _translated(
     return [*ours, *more], *best
 
 
-def locate_genes(genes: pd.DataFrame | GeneMatch, names: Sequence[str], translate: Translate | None = None) -> Ints:
-    """Each name's first column in a ``var`` or a matched bulk, or -1: in any case, under the naming that knows most."""
-    names = [_ENSEMBL.sub(r"\1", name.strip()) for name in names]
-    namings = genes.bulk_namings if isinstance(genes, GeneMatch) else list(_namings(genes))
+def locate_genes(genes: pd.DataFrame | list[Naming], names: Sequence[str], translate: Translate | None = None) -> Ints:
+    """Each name's first column in a ``var`` or its namings, or -1: in any case, under the naming that knows most."""
+    names = [_ENSEMBL.sub(itemgetter(1), name.strip()) for name in names]
+    namings = genes if isinstance(genes, list) else list(namings_of(genes))
     if translate is not None:
         namings, _, listed = _translated(namings, [Naming("names", names)], translate, "the marker list")
         names = listed.names
     keys = [name.upper() for name in names]
     naming = max(namings, key=lambda naming: len(naming.key_set.intersection(keys)))
-    wanted = {*names, *keys}
-    columns = dict(reversed([(key, column) for column, key in enumerate(naming.keys) if key in wanted]))
+    columns = naming.columns if naming.key_set.intersection([*names, *keys]) else {}
     return np.array([columns.get(name, columns.get(key, -1)) for name, key in zip(names, keys, strict=True)], np.intp)
 
 
@@ -183,6 +191,13 @@ class Naming:
             self.key_set = set(self.keys)
         self.key_set.discard("")
         self.is_positional = all(name == str(place) for place, name in enumerate(names))
+        #: See :func:`once_per_pair`.
+        self.with_others: WeakKeyDictionary[Naming, dict[object, Any]] = WeakKeyDictionary()
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        """The first column with each key."""
+        return dict(zip(reversed(self.keys), range(len(self.keys) - 1, -1, -1), strict=True))
 
     @cached_property
     def _glimpse(self) -> list[str]:
@@ -209,11 +224,25 @@ class Naming:
         return "mouse" if is_mouse else "human"
 
 
+def once_per_pair(function: Callable[[Naming, Naming], Value]) -> Callable[[Naming, Naming], Value]:
+    """Keep the answer for as long as both namings live. Callers must not change it."""
+
+    @wraps(function)
+    def remembering(one: Naming, other: Naming) -> Value:
+        answers: dict[object, Value] = one.with_others.setdefault(other, {})
+        if function not in answers:
+            answers[function] = function(one, other)
+        return answers[function]
+
+    return remembering
+
+
 def _is_capitalised(name: str) -> bool:
     return name[0].isupper() and name[1:].islower()
 
 
-def _namings(var: pd.DataFrame) -> Iterator[Naming]:
+def namings_of(var: pd.DataFrame) -> Iterator[Naming]:
+    """Every way in which a table names its genes, by its index or by a column."""
     columns = {"index": var.index} | {
         f"column {name!r}": values
         for name, values in var.items()
@@ -223,22 +252,33 @@ def _namings(var: pd.DataFrame) -> Iterator[Naming]:
     for source, values in columns.items():
         given = np.array(values, dtype=object)
         given[np.asarray(values.isna())] = ""
-        names = list(map(str.strip, map(str, given.tolist())))
-        glimpse = names[:: max(1, len(names) // 200)]
-        if any(_ENSEMBL.search(name) for name in glimpse):
-            found = [_ENSEMBL.search(name) for name in names]
-            yield Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
-            if any(_ENSEMBL.search(name) and not _ENSEMBL.fullmatch(name) for name in glimpse):
-                yield Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,.()") for name in names])
-        elif any(_PROBE_SUFFIX.search(name) for name in glimpse):
-            yield Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
-        elif 2 * sum(bool(_SITE.fullmatch(name)) for name in glimpse) > len(glimpse):
-            yield Naming(source, [_site(name) for name in names])
-        else:
-            yield Naming(source, names)
-            if all("|" in name for name in glimpse):
-                yield Naming(source, [name.partition("|")[0] for name in names])
-                yield Naming(source, [name.rpartition("|")[2] for name in names])
+        texts = tuple(given.tolist() if pd.api.types.infer_dtype(given) == "string" else map(str, given))
+        yield from (_recent_spellings if len(texts) <= _MOST_REMEMBERED else _spellings)(source, texts)
+
+
+@lru_cache(maxsize=8)
+def _recent_spellings(source: str, texts: tuple[str, ...]) -> Iterable[Naming]:
+    """Samples that are fitted one at a time bring the same names again and again."""
+    return tuple(_spellings(source, texts))
+
+
+def _spellings(source: str, texts: tuple[str, ...]) -> Iterable[Naming]:
+    names = list(map(str.strip, texts))
+    glimpse = names[:: max(1, len(names) // 200)]
+    if any(_ENSEMBL.search(name) for name in glimpse):
+        found = [_ENSEMBL.search(name) for name in names]
+        yield Naming(source, [hit.group(1) if hit else name for hit, name in zip(found, names, strict=True)])
+        if any(_ENSEMBL.search(name) and not _ENSEMBL.fullmatch(name) for name in glimpse):
+            yield Naming(source, [_ENSEMBL.sub("", name).strip(" |_-:;,.()") for name in names])
+    elif any(_PROBE_SUFFIX.search(name) for name in glimpse):
+        yield Naming(source, [_PROBE_SUFFIX.sub("", name) for name in names])
+    elif 2 * sum(bool(_SITE.fullmatch(name)) for name in glimpse) > len(glimpse):
+        yield Naming(source, [_site(name) for name in names])
+    else:
+        yield Naming(source, names)
+        if all("|" in name for name in glimpse):
+            yield Naming(source, [name.partition("|")[0] for name in names])
+            yield Naming(source, [name.rpartition("|")[2] for name in names])
 
 
 def _site(name: str) -> str:
@@ -248,6 +288,7 @@ def _site(name: str) -> str:
     return f"chr{found[1] or found[2]}:{start}" + (f"-{end}" if end not in (None, start) else "")
 
 
+@once_per_pair
 def overlap(one: Naming, other: Naming) -> float:
     """Shared names. Row numbers are no names: they match only each other, at equal length, and as a last resort."""
     if one.is_positional or other.is_positional:
@@ -258,7 +299,7 @@ def overlap(one: Naming, other: Naming) -> float:
 def _refuse_transposed(names: Sequence[str], genes: list[Naming], n_shared: float, side: str) -> None:
     if len(names) <= n_shared:
         return
-    across = max(overlap(*pair) for pair in product(_namings(pd.DataFrame(index=pd.Index(names))), genes))
+    across = max(overlap(*pair) for pair in product(namings_of(pd.DataFrame(index=pd.Index(names))), genes))
     if across > max(1, n_shared):
         raise InputError(
             f"The {side} looks transposed: {across:,} of its row names are genes of the other table, but only "
@@ -291,7 +332,15 @@ def _refuse_other_species(spelled: list[list[str]], n_shared: int, sides: tuple[
         )
 
 
-def _locate(own: Naming, shared: dict[str, int], side: str) -> tuple[Ints | None, Ints, Ints]:
+@once_per_pair
+def _line_up(one: Naming, other: Naming) -> list[tuple[Ints | None, Ints, Ints]]:
+    # Tables are often in the order of their names, and such a list sorts several times faster than a set.
+    keys = sorted(dict.fromkeys(filter(other.key_set.__contains__, one.keys)))
+    shared = dict(zip(keys, range(len(keys)), strict=True))
+    return [_locate(one, shared), _locate(other, shared)]
+
+
+def _locate(own: Naming, shared: dict[str, int]) -> tuple[Ints | None, Ints, Ints]:
     """Codes for summing duplicates, the shared genes after summing, and each column's place among those."""
     position = np.fromiter(map(shared.get, own.keys, repeat(-1)), np.intp, len(own.keys))
     for column in np.flatnonzero(position < 0).tolist():  # `var_names_make_unique` hides a repeated X as X-1
@@ -302,7 +351,4 @@ def _locate(own: Naming, shared: dict[str, int], side: str) -> tuple[Ints | None
     codes = pd.factorize(np.where(is_shared, position, len(shared) + np.arange(len(position))))[0]
     genes = np.empty(len(shared), dtype=np.intp)
     genes[position[is_shared]] = codes[is_shared]
-    n_repeats = int(is_shared.sum()) - len(shared)
-    if n_repeats:
-        logger.warning("%d columns of %s repeat another's gene name and were combined with it.", n_repeats, side)
-    return codes if n_repeats else None, genes, position
+    return codes if is_shared.sum() > len(shared) else None, genes, position

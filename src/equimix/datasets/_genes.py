@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from .._adata.genes import Naming, overlap
 from .._utils.messages import warn
+from .._utils.types import Bools
 from ..io._r import read_r
 from ._downloads import DownloadError, Source
 
@@ -63,7 +65,7 @@ def _symbols(naming: Naming, other: Naming) -> Naming:
     """Symbols for ids. An Entrez id does not tell its species, so that is the other table's."""
     if naming.kind == "symbol":
         return naming
-    table = gene_table(f"{naming.species or other.species}_genes")
+    table = _table_in_memory(f"{naming.species or other.species}_genes")
     symbols = table.reindex(naming.keys)
     if naming.kind == "Entrez" and symbols.notna().mean() < _LEAST_KNOWN:
         return naming
@@ -73,7 +75,7 @@ def _symbols(naming: Naming, other: Naming) -> Naming:
 
 def _current(one: Naming, other: Naming) -> tuple[list[Naming], list[Naming]]:
     """Both with current symbols. Names that were equal stay equal."""
-    aliases = gene_table("human_aliases")
+    aliases = _table_in_memory("human_aliases")
     ours, theirs = (_unambiguous(naming.key_set, aliases) for naming in (one, other))
     for key in one.key_set & other.key_set:
         if ours.get(key) != theirs.get(key):
@@ -91,12 +93,28 @@ def _unambiguous(symbols: set[str], aliases: pd.Series) -> dict[str, str]:
 
     SEPT2 has been a name of both SEPTIN2 and SEPTIN6; beside SEPT6 or SEPTIN6 it is the first.
     """
-    possible = aliases[aliases.index.isin(symbols) & ~aliases.isin(symbols)]
+    possible = aliases.iloc[_are_among(aliases.index, symbols)]
+    possible = possible.iloc[~_are_among(possible, symbols)]
     is_sure = ~possible.index.duplicated(keep=False)
     possible = possible[is_sure | ~possible.isin(possible[is_sure])]
     possible = possible[~possible.index.duplicated(keep=False)]
     claims = Counter(possible)
     return {str(old): new for old, new in possible.items() if claims[new] == 1}
+
+
+def _are_among(names: pd.Index | pd.Series, symbols: set[str]) -> Bools:
+    """Several times faster than ``isin``, which builds a hash table of its own."""
+    return np.fromiter(map(symbols.__contains__, names.tolist()), bool, len(names))
+
+
+def _table_in_memory(file: str) -> pd.Series:
+    source = Source.named(file)
+    return _recent_table(file, source, source.path)
+
+
+@lru_cache(maxsize=3)
+def _recent_table(file: str, *_origin: object) -> pd.Series:
+    return gene_table(file)
 
 
 def gene_table(file: str) -> pd.Series:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from .. import io, pp
 from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
-from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
+from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, namings_of, uninformed_types
 from .._adata.spread import check_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import Function, InputError, Parameter, Phrase, listing, warn
@@ -62,7 +62,7 @@ class Matched:
         bulk = replace(check_bulk(adata, layer=layer, scale=scale, modality=modality), gene_codes=match.bulk_codes)
         if match.reference_codes is not None:
             reference = reference._sum_genes(match.reference_codes, average=assay_of(modality).is_bounded)
-        fitted = np.unique(match.shared_position[mask & (match.shared_position >= 0)])
+        fitted = np.flatnonzero(np.bincount(match.shared_position[mask & (match.shared_position >= 0)]))
         names, codes = adata.var_names, match.bulk_codes
         names = names if codes is None else names[np.unique(codes, return_index=True)[1]]
         genes = match.bulk_genes[fitted], match.reference_genes[fitted]
@@ -74,7 +74,7 @@ class Matched:
         else:
             unmasked, lineage_genes = (match.bulk_genes, match.reference_genes), _lineage_genes(match, reference)
             problem = replace(problem, unmasked=unmasked, lineage_genes=lineage_genes)
-            check_spread(bulk, genes[0], reference.type_sums[:, genes[1]], adata.obs_names, scale)
+            check_spread(bulk, genes[0], reference.type_sums.take(genes[1], axis=1), adata.obs_names, scale)
             if has_platforms(reference):
                 reference = on_platform_of(problem.signal.survey.mean, reference, genes[1])
                 problem = replace(problem, reference=reference)
@@ -124,7 +124,8 @@ def _lineage_genes(match: GeneMatch, reference: Reference) -> LineageGenes:
     """By symbol or Ensembl id on either side. A gene that only one side names so is found through the match."""
     table = lineage_table()
     names = [table[naming].tolist() for naming in ("gene", "human", "mouse")]
-    bulk, own = (np.max([locate_genes(side, one) for one in names], axis=0) for side in (match, reference.var))
+    sides = match.bulk_namings, list(namings_of(reference.var))
+    bulk, own = (np.max([locate_genes(side, one) for one in names], axis=0) for side in sides)
     if match.bulk_codes is not None:
         bulk = np.where(bulk >= 0, match.bulk_codes[bulk], -1)
     to_bulk, to_reference = (
