@@ -49,6 +49,8 @@ def indicator(codes: Ints, n_groups: int) -> sparse.csr_array:
 def closure(values: Floats, axis: int = -1) -> Floats:
     """Rescale to sum to 1 along an axis; where everything is zero, give equal proportions."""
     totals = values.sum(axis=axis, keepdims=True)
+    if totals.all():
+        return np.divide(values, totals, out=np.empty(values.shape))
     equal = np.full(values.shape, 1 / max(1, values.shape[axis]))
     return np.divide(values, totals, out=equal, where=totals != 0)
 
@@ -98,8 +100,11 @@ class Samples:
         """A fresh, writable, C-ordered float64 array of these samples and genes."""
         block = as_array(self.matrix[rows])
         if genes is not None and self.gene_codes is None:
-            block, genes = block.take(genes, axis=1), None
-        values: Floats = np.array(block, dtype=np.float64, order="C")
+            # `take` is the faster on rows, but would first copy the whole of a transposed table.
+            block = block.take(genes, axis=1) if block.flags.c_contiguous else block[:, genes]
+            values: Floats = np.ascontiguousarray(block, dtype=np.float64)
+        else:
+            values = np.array(block, dtype=np.float64, order="C")
         if self.undo is not None:
             with np.errstate(over="ignore"):
                 values = self.undo(values)

@@ -39,7 +39,9 @@ def row_correlation(first: Floats, second: Floats, weights: Floats | Bools | Non
     """Pearson's r of each pair of rows, optionally weighted; 0 where one is constant."""
     first, second = (rows - np.average(rows, axis=1, weights=weights, keepdims=True) for rows in (first, second))
     if weights is not None:
-        first, second = first * np.sqrt(weights, dtype=first.dtype), second * np.sqrt(weights, dtype=first.dtype)
+        root = np.sqrt(weights, dtype=first.dtype)
+        first *= root
+        second *= root
     spread = np.sqrt(np.vecdot(first, first)) * np.sqrt(np.vecdot(second, second))
     return np.clip(np.divide(np.vecdot(first, second), spread, out=np.zeros_like(spread), where=spread > 0), -1, 1)
 

@@ -7,7 +7,7 @@ from .types import Bools, Floats
 
 def read_size(values: Floats) -> Floats:
     """Each sample's least positive value, as a column. If it was sequenced, that is one read, however it was scaled."""
-    return values.min(axis=1, keepdims=True, where=values > 0, initial=np.inf)
+    return np.where(values > 0, values, np.inf).min(axis=1, keepdims=True, initial=np.inf)
 
 
 def are_counts(values: Floats, tolerance: float = 0) -> Bools:

@@ -29,14 +29,14 @@ def plain_name(name: str) -> str:
 
 def storable_names(names: Iterable[object]) -> list[str]:
     """:func:`storable_name` of each, refusing names that are or become equal."""
-    given = pd.Index([str(name) for name in names])
-    stored = given.map(storable_name)
-    if not stored.is_unique:
+    given = [str(name) for name in names]
+    stored = [storable_name(name) for name in given]
+    if len(set(stored)) < len(stored):
+        repeated = pd.Index(given)[pd.Index(stored).duplicated(keep=False)]
         raise InputError(
-            f"The names {listing(given[stored.duplicated(keep=False)])} are the same once stored (a slash is stored as "
-            "'|'). Rename one of them."
+            f"The names {listing(repeated)} are the same once stored (a slash is stored as '|'). Rename one of them."
         )
-    return stored.tolist()
+    return stored
 
 
 def storable_table(values: Floats, index: pd.Index, cell_types: Iterable[object]) -> pd.DataFrame:

@@ -83,6 +83,10 @@ class Reference:
         return indicator(self.type_codes, len(self.cell_types)) @ self.sums
 
     @cached_property
+    def _totals(self) -> Floats:
+        return self.sums.sum(axis=1)
+
+    @cached_property
     def n_cells(self) -> Ints:
         """The number of cells of each type; 1 for a table."""
         return np.bincount(self.type_codes, self.groups["n_cells"]).astype(np.int64)

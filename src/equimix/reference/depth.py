@@ -31,7 +31,7 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
     """
     types, n_cells = reference.type_codes, reference.groups["n_cells"].to_numpy()
     libraries = libraries_of(reference)
-    totals = reference.sums.sum(axis=1)
+    totals = reference._totals
     log_size = np.log(np.maximum(totals, 1e-12) / n_cells)
     weight = np.zeros((libraries.max() + 1, types.max() + 1))
     weight[libraries, types] = (totals > 0) * n_cells / (n_cells + _CELLS_FOR_SIZE)
@@ -50,7 +50,8 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
 
 def libraries_of(reference: Reference) -> Ints:
     """Each group's donor and condition, whose cells were sequenced together."""
-    return reference.groups.groupby(["donor", "condition"], observed=True).ngroup().to_numpy()
+    donors, conditions = (reference.groups[name].cat.codes.to_numpy(np.intp) for name in ("donor", "condition"))
+    return np.unique(donors * (conditions.max() + 1) + conditions, return_inverse=True)[1]
 
 
 def linked(units: Ints, types: Ints) -> Ints:

@@ -190,7 +190,7 @@ def _as_result(
     matched: Matched, found: Estimate, diagnosis: Diagnosis, unexplained: dict[str, Floats], settings: dict[str, Any]
 ) -> Result:
     problem, other = matched.problem, diagnosis.other_profile
-    reference, shared = problem.reference, problem.reference.type_sums[:, problem.reference_genes]
+    reference, shared = problem.reference, problem.reference.type_sums.take(problem.reference_genes, axis=1)
     if problem.assay.has_library_size:  # on the scale of the profiles, as a cell of their mean size
         other = other * (shared.sum(axis=1) / reference.n_cells).mean()
     similar = np.argwhere(np.triu(similarity(shared, problem.assay) > TWINS, 1))

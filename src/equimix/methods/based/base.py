@@ -110,7 +110,8 @@ class BasedProblem:
         if not self.assay.has_genes:
             return Comparison(self.signal.samples, self.signal.genes, self.shared_profiles(), self.assay)
         reference, (genes, own) = self.reference, self.unmasked or (self.bulk_genes, self.reference_genes)
-        profiles = reference.type_sums[:, own] * (reference.coverage / reference.type_sums.sum(axis=1))[:, None]
+        profiles = reference.type_sums.take(own, axis=1)  # unlike indexing, this keeps each type's genes together
+        profiles = profiles * (reference.coverage / reference.type_sums.sum(axis=1))[:, None]
         columns = None if self.lineage_genes is None else self.lineage_genes.bulk
         types = self.stable_types
         lineages = None if self.lineages is None else Lineages(self.lineages.levels[types])
@@ -136,7 +137,7 @@ class BasedProblem:
 
     def shared_profiles(self) -> Floats:
         """Types x the shared genes: fractions of each type's RNA in all the reference's genes, or beta values."""
-        return self.assay.normalize(self.reference.type_sums)[:, self.reference_genes]
+        return self.assay.normalize(self.reference.type_sums).take(self.reference_genes, axis=1)
 
     def shared_bulk(self, rows: slice = slice(None)) -> Floats:
         """These samples x the shared genes."""

@@ -90,7 +90,7 @@ def expression_evidence(
 
     ``scatter`` is the standard deviation of a common gene's logarithm between the samples.
     """
-    profiles, shared = comparison.profiles, values[:, comparison.genes]
+    profiles, shared = comparison.profiles, values.take(comparison.genes, axis=1)
     mixtures, n_genes = weights @ profiles, len(comparison.genes)
     fit = np.median(agreement(closure(shared) * n_genes, closure(mixtures) * n_genes, comparison.assay))
     mean, mixture = closure(shared.mean(axis=0)) * n_genes, closure(levels) @ mixtures

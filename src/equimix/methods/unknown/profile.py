@@ -30,5 +30,5 @@ def unknown_profile(samples: Floats, known: Floats, amounts: Floats, generic: Fl
         gram[:, 1, 1] = amounts[:, 0] ** 2 @ weights + on_profile
         linear[:, 0] = (weights * known * samples).sum(axis=0) + on_factor
         linear[:, 1] = amounts[:, 0] @ (weights * samples) + on_profile * generic
-        factor, profile = solve(gram, linear).T
+        factor, profile = solve(gram, linear, start=np.column_stack([factor, profile])).T
     return profile

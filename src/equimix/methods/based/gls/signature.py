@@ -46,7 +46,7 @@ def _table_signature(profiles: Floats, measured: Bools, shared_part: Floats, rea
 def expression_signature(reference: Reference, shared: Ints, measured: Bools, read: float) -> Signature:
     """The signature among the ``shared`` genes that the bulk has ``measured``. One of its reads is worth ``read``."""
     n_types, n_genes = len(reference.cell_types), len(shared)
-    totals, n_cells = reference.sums.sum(axis=1), reference.groups["n_cells"].to_numpy()
+    totals, n_cells = reference._totals, reference.groups["n_cells"].to_numpy()
     members = indicator(reference.type_codes, n_types)
     weight = (totals > 0) * n_cells / (n_cells + CONSTANTS.donor_weight_cells)
     weight /= (members @ weight)[reference.type_codes]
