@@ -60,11 +60,11 @@ def diagnose(problem: BasedProblem, found: Estimate) -> Diagnosis:
     unknown = problem.beyond_all_types(unknown, proportions)
     fit, misfit, residuals = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
     outliers = residual_outliers(residuals) if found.fit.outliers is None else found.fit.outliers
+    # A control among tumours is unlike them only in having far less unknown content.
+    is_control = 2 * unknown.proportion + _LEAST_FOR_PROFILE < unknown.model.mean
     flags = {
         "bear little resemblance to any mixture of its types": fit < problem.assay.least_agreement,
-        # A control among tumours is unlike them only in having less unknown content.
-        "are unlike the rest of their cohort": outliers
-        & (unknown.proportion > unknown.model.mean - _LEAST_FOR_PROFILE),
+        "are unlike the rest of their cohort": outliers & ~is_control,
         f"hold under {1 - MOST_UNEXPLAINED:.0%} of its types": unknown.proportion > MOST_UNEXPLAINED,
     }
     composition = np.column_stack([proportions, unknown.proportion])

@@ -44,8 +44,8 @@ class TrainedGLS(BasedMethod):
 
     modality: Modality
     cell_types: list[str]
-    #: Each type's total in the reference, by which that is recognised.
-    totals: Floats
+    #: Simpson's index of each type's profile, by which the reference is recognised in any order of its genes.
+    simpson: Floats
     #: The cohort's shared genes as the reference names them, then others that the model needs, as the bulk did.
     genes: list[str]
     n_shared: int
@@ -72,8 +72,8 @@ class TrainedGLS(BasedMethod):
         scale, blocks = problem.signal.survey.scale[:, None], problem.bulk.blocks()
         means = np.sum([np.nansum(problem.bulk.read(rows, columns) / scale[rows], axis=0) for rows in blocks], axis=0)
         means /= len(scale)
-        totals, n_shared = reference.type_sums.sum(axis=1), len(problem.bulk_genes)
-        return cls(problem.modality, reference.cell_types, totals, genes, n_shared, positions, means, model, [])
+        simpson, n_shared = _simpson(reference.type_sums), len(problem.bulk_genes)
+        return cls(problem.modality, reference.cell_types, simpson, genes, n_shared, positions, means, model, [])
 
     @cached_property
     def _shared_genes(self) -> pd.Index:
@@ -129,7 +129,7 @@ class TrainedGLS(BasedMethod):
         if problem.modality != self.modality:
             raise InputError(f"The model was trained on {self.modality} data, and these are {problem.modality}.")
         if reference.cell_types != self.cell_types or not np.allclose(
-            _shape(reference.type_sums.sum(axis=1)), _shape(self.totals), rtol=0.02
+            _simpson(reference.type_sums), self.simpson, rtol=0.01, atol=0
         ):
             raise InputError(
                 f"The model was trained with another reference, of the types {listing(self.cell_types)}. Use that one."
@@ -155,8 +155,8 @@ class TrainedGLS(BasedMethod):
         write_archive(path, self, {"kind": "gls", "format": FORMAT})
 
 
-def _shape(totals: Floats) -> Floats:
-    return totals / totals.sum()
+def _simpson(profiles: Floats) -> Floats:
+    return np.asarray(np.einsum("tg,tg->t", profiles, profiles) / profiles.sum(axis=1) ** 2)
 
 
 def _read(problem: BasedProblem, columns: Ints, usual: Floats, scale: Floats | float) -> Floats:
