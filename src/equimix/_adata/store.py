@@ -215,7 +215,7 @@ def read_result(adata: AnnData, key: str | None = None) -> Result:
     if list(true_names) != list(columns):  # the user has reordered or cut the table
         details.pop("error_correlation", None)
         places = pd.Index(list(true_names)).get_indexer(columns)
-        for name in details.keys() & {"cell_size", "profile_totals"}:
+        for name in details.keys() & {"cell_size", "profile_totals", "comparison_error"}:
             details[name] = np.append(details[name], np.nan)[places]
     return Result(
         function=entry.get("function", ""),

@@ -1,12 +1,12 @@
 """What the package tells its user: errors, warnings, notes and progress."""
 
+import contextlib
 import difflib
 import inspect
 import logging
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
@@ -88,7 +88,7 @@ class EquimixWarning(Message, UserWarning):
     """Something that limits how far a result can be trusted."""
 
 
-@contextmanager
+@contextlib.contextmanager
 def recorded_warnings() -> Iterator[None]:
     """Keep the text of this thread's warnings, which are shown as ever."""
     token = _record.set([])
@@ -100,9 +100,9 @@ def recorded_warnings() -> Iterator[None]:
 
 def warn(*parts: Part) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
-    package = str(Path(__file__).parents[1])
+    ours = str(Path(__file__).parents[1]), contextlib.__file__  # the second holds the frames of our decorators
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warning, record = EquimixWarning(*parts), _record.get()
     if record is not None and str(warning) not in record:

@@ -88,8 +88,7 @@ def _with_reference(adata: AnnData, result: Result) -> Iterator[str]:
     if params.get("coverage"):
         yield "Each site's read coverage was given to the fit."
     if params.get("calibrated"):
-        samples = _count(params["n_calibrated"], "sample") if params.get("n_calibrated") else "samples"
-        yield f"The estimates were calibrated on {samples} with measured proportions."
+        yield "The estimates were calibrated on samples with measured proportions."
     elif "calibrated" in params:
         yield "The estimates were not calibrated against measured proportions."
     if has_notable_other(result):

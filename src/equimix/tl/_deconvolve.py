@@ -173,7 +173,7 @@ def deconvolve(
     settings |= {name: value for name, value in (("coverage", coverage), ("batch", batch)) if value is not None}
     result = _as_result(matched, found, diagnosis, unexplained, settings)
     _tell_limits(result, unit, diagnosis.flags, adata.obs_names)
-    if diagnosis.groups is not None:
+    if diagnosis.groups is not None and not isinstance(chosen, TrainedGLS):
         warn_of_groups(diagnosis.groups, adata.obs)
     result = with_size_factors(result, replace(matched.problem.bulk, gene_codes=None))
     return write_result(adata, key_added, result, copy=copy)

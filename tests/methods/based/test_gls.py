@@ -11,6 +11,7 @@ from scipy import optimize
 import equimix as em
 from equimix.methods.based.gls.errors import ErrorModel
 from equimix.methods.based.gls.solver import Observed, regress
+from equimix.methods.lineages import lineage_table
 from equimix.reference.depth import cell_sizes
 from tests.tables import dirichlet, fit, on_another_platform, read_case, rmse, table
 
@@ -188,3 +189,30 @@ def test_whole_blood_with_a_signature_is_mostly_neutrophils(shared):
     bulk, reference = read_case(shared, "newman_abis")
     shares = em.tl.deconvolve(bulk, reference.profiles, unit="rna", copy=True).obsm["deconv"]
     assert 0.45 < shares.filter(like="Neutrophil").sum(axis=1).mean() < 0.85  # 0.63 by flow cytometry
+
+
+@pytest.mark.parametrize("reads", [3_000, 30_000])
+def test_shallow_samples_are_fitted_as_well_as_by_a_count_model(reads):
+    profiles, truth = table(n_genes=6000), dirichlet(20)
+    counts = np.random.default_rng(0).poisson(on_another_platform(truth @ profiles.to_numpy()) * reads / 1.3e6)
+    result = fit(counts, profiles)
+    assert rmse(result, truth) < rmse(fit(counts, profiles, method="instaprism"), truth)
+    assert result.obs["deconv_unexplained"].mean() < 0.1
+
+
+def blood_table(n_genes=2000):
+    """Profiles of equal totals, under labels that say nothing, with the listed genes of three lineages."""
+    listed, profiles = lineage_table().set_index("gene"), table(3, n_genes)
+    marks = np.array([["T"], ["mononuclear phagocyte"], ["neutrophil"]]) == listed["lineage"].to_numpy()
+    levels = (
+        500 * listed["level"].to_numpy() * np.where(marks | (listed["lineage"] == "housekeeping").to_numpy(), 1, 1e-3)
+    )
+    return profiles.join(pd.DataFrame(levels, profiles.index, listed.index))
+
+
+def test_a_table_of_blood_cells_gives_cells_by_lineage():
+    profiles, cells = blood_table(), dirichlet(8, 3)
+    rna = (cells * [1, 2.5, 0.3]) @ profiles.div(profiles.sum(axis=1), axis=0).to_numpy() * 1e6
+    result = fit(rna, profiles, unit="cells")
+    assert result.uns["deconv"]["unit"] == "cells"
+    assert rmse(result, cells) < 0.005

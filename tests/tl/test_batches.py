@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import equimix as em
+from tests.tables import as_bulk, on_another_platform, rmse, table
+
+pytestmark = pytest.mark.filterwarnings("error::equimix.EquimixWarning")
+PROFILES, SECOND = table(n_genes=3000), np.arange(40) % 2 == 1
+
+
+def two_libraries(shift=1, spread=0.8):
+    """Every second sample is of another library type, and has ``shift`` times as much of the first cell type."""
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.full(4, 20), 40) * np.where(SECOND[:, None], [shift, 1, 1, 1], 1)
+    truth /= truth.sum(axis=1, keepdims=True)
+    factors = rng.lognormal(0, spread, 3000) * np.where(np.arange(3000) % 20 == 1, np.exp(spread / 4), 1)
+    values = on_another_platform(truth @ PROFILES.to_numpy(), 0.3) * np.where(SECOND[:, None], factors, 1)
+    bulk = as_bulk(values, PROFILES.columns)
+    bulk.obs["library"] = np.where(SECOND, "total", "polyA")
+    return bulk, truth
+
+
+def false_gap(bulk, truth):
+    errors = bulk.obsm["deconv"].to_numpy() - truth
+    return np.abs(errors[SECOND].mean(axis=0) - errors[~SECOND].mean(axis=0)).max()
+
+
+@pytest.mark.parametrize("method", ["gls", "nnls"])
+def test_a_library_type_shifts_proportions_only_if_it_is_not_named(method):
+    bulk, truth = two_libraries()
+    with pytest.warns(em.EquimixWarning, match="two groups.*`batch='library'`"):
+        unnamed = false_gap(em.tl.deconvolve(bulk, PROFILES, unit="rna", method=method, copy=True), truth)
+    em.tl.deconvolve(bulk, PROFILES, unit="rna", method=method, batch="library")
+    assert false_gap(bulk, truth) < min(0.02, unnamed / 2)
+    assert bulk.uns["deconv"]["params"]["batch"] == "library"
+
+
+@pytest.mark.parametrize("spread", [0, 0.4])
+def test_a_real_difference_between_batches_stays(spread):
+    bulk, truth = two_libraries(shift=4, spread=spread)
+    em.tl.deconvolve(bulk, PROFILES, unit="rna", batch="library")
+    assert truth[SECOND, 0].mean() - truth[~SECOND, 0].mean() > 0.3
+    assert false_gap(bulk, truth) < (0.08 if spread else 0.01)
+
+
+def test_batches_of_methylation():
+    rng = np.random.default_rng(0)
+    betas = pd.DataFrame(rng.uniform(0.1, 0.9, (3, 300)), list("abc"), [f"cg{i:08}" for i in range(300)])
+    truth = np.where(SECOND[:, None], rng.dirichlet([20, 5, 5], 40), rng.dirichlet([5, 10, 10], 40))
+    effects = np.where(rng.random(300) < 0.2, 0.1, 0) * np.sign(betas.iloc[0] - betas.iloc[1]).to_numpy()
+    bulk = as_bulk(np.clip(truth @ betas.to_numpy() + SECOND[:, None] * effects, 0, 1), betas.columns)
+    bulk.X[0, :5], bulk.obs["site"] = np.nan, SECOND.astype(int)
+    plain, named = (em.tl.deconvolve(bulk, betas, method="nnls", copy=True, batch=key) for key in (None, "site"))
+    assert false_gap(named, truth) < false_gap(plain, truth)
+    assert rmse(named, truth) < 0.03
+
+
+def test_the_tests_between_groups_adjust_for_the_batch_unasked():
+    bulk = two_libraries(shift=4, spread=0)[0]
+    bulk.obs["group"] = np.where((np.arange(40) < 8) != SECOND, "case", "control")
+    em.tl.deconvolve(bulk, PROFILES, unit="rna", batch="library")
+    assert em.tl.differential_abundance(bulk, "group")["qvalue"].min() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [(["a"] * 39 + [None], "have no 'library'"), (list(range(40)), "40 values for 40 samples")]
+)
+def test_a_column_that_is_no_batch_is_refused(labels, message):
+    bulk = two_libraries()[0]
+    bulk.obs["library"] = labels
+    with pytest.raises(em.InputError, match=message):
+        em.tl.deconvolve(bulk, PROFILES, unit="rna", batch="library")
