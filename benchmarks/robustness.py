@@ -15,7 +15,7 @@ def depth() -> None:
     rows = {}
     for case in map(data.scorer_case, SEQUENCED):
         for reads in (3_000, 30_000):
-            counts = case.bulk.to_df()
+            counts = case.bulk.to_df().copy()
             counts[:] = np.random.default_rng(0).poisson(data.per_million(counts) * reads / 1e6)
             rows[case.name, reads] = {
                 name: case.rmse(case.shares(case.run(data.as_bulk(counts), method=name)))

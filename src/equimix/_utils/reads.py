@@ -10,6 +10,17 @@ def read_size(values: Floats) -> Floats:
     return np.where(values > 0, values, np.inf).min(axis=1, keepdims=True, initial=np.inf)
 
 
+def molecule_size(values: Floats) -> Floats:
+    """What one sampled molecule adds to each sample's values, as a column; 0 for a sample without zeros.
+
+    Gene lengths and PCR duplicates spread the values of single molecules, so the least value is too low. Where genes
+    have none, about as many have one or two: this is the lower quartile of that many lowest positive values.
+    """
+    n_zeros = np.count_nonzero(values == 0, axis=1, keepdims=True)
+    ranks = np.minimum(n_zeros + np.minimum(n_zeros, values.shape[1] - n_zeros) // 4, values.shape[1] - 1)
+    return np.take_along_axis(np.sort(values, axis=1), ranks, axis=1) * (n_zeros > 0)
+
+
 def are_counts(values: Floats, tolerance: float = 0) -> Bools:
     """Whether each sample's values are whole numbers, as a column."""
     return np.asarray((np.abs(values - np.rint(values)) <= tolerance).all(axis=1, keepdims=True))

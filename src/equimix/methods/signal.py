@@ -12,7 +12,7 @@ import numpy as np
 from .._utils.matrix import Samples, closure
 from .._utils.modality import Assay
 from .._utils.parallel import thread_map
-from .._utils.reads import read_size
+from .._utils.reads import molecule_size
 from .._utils.types import Floats, Ints
 
 Value = TypeVar("Value")
@@ -82,10 +82,8 @@ class Signal:
                     2 * np.append(sums, n_seen - sums),
                     np.tile(n_seen, 2),
                 )
-            scale, least = values.mean(axis=1), read_size(values)
-            # Zeros, and a least value that many genes share, mean that it is one read.
-            is_counted = ~values.all(axis=1) & (np.count_nonzero(values == least, axis=1) >= 5)
-            return scale, is_counted * least[:, 0] / scale, (1 / scale) @ values, len(values)
+            scale = values.mean(axis=1)
+            return scale, molecule_size(values)[:, 0] / scale, (1 / scale) @ values, len(values)
 
         scales, reads, sums, counts = [], [], np.zeros(1), np.zeros(1)
         for scale, read, block_sums, n_seen in thread_map(look, self.samples.blocks()):

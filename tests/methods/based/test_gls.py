@@ -200,6 +200,14 @@ def test_shallow_samples_are_fitted_as_well_as_by_a_count_model(reads):
     assert result.obs["deconv_unexplained"].mean() < 0.1
 
 
+@pytest.mark.parametrize("spread_by", ["gene lengths", "PCR duplicates"])
+def test_shallow_samples_are_recognised_when_single_molecules_differ_in_value(spread_by):
+    profiles, truth, rng = table(n_genes=6000), dirichlet(20), np.random.default_rng(0)
+    counts = rng.poisson(on_another_platform(truth @ profiles.to_numpy()) * 3_000 / 1.3e6)
+    values = counts / rng.lognormal(0, 0.5, 6000) if spread_by == "gene lengths" else rng.poisson(10 * counts)
+    assert rmse(fit(values, profiles), truth) < 1.5 * rmse(fit(counts, profiles), truth)
+
+
 def blood_table(n_genes=2000):
     """Profiles of equal totals, under labels that say nothing, with the listed genes of three lineages."""
     listed, profiles = lineage_table().set_index("gene"), table(3, n_genes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._utils.matrix import evenly_spaced, row_medians
-from ..._utils.reads import read_size
+from ..._utils.reads import molecule_size
 from ..._utils.types import Floats, Ints
 from .comparison import Comparison, log
 from .constants import CONSTANTS
@@ -72,7 +72,7 @@ class MarkerLevels:
         mixture, split = weights @ self.profiles, len(self.background)
         common = values[:, split:]
         size = common.mean(axis=1, keepdims=True) / mixture[:, split:].mean(axis=1, keepdims=True) + 1e-30
-        read = np.where(values.all(axis=1, keepdims=True), 0, np.minimum(read_size(values), size * 1e3)) / size
+        read = np.minimum(molecule_size(values), size * 1e3) / size
         for _ in range(2):  # the pseudocount needs the scale, and a mean is not robust
             ratios = log(common / size + read) - log(mixture[:, split:] + read) - self.gene_effects[split:]
             size = size * np.exp(shift := row_medians(ratios))
