@@ -85,11 +85,11 @@ def unknown() -> None:
             rows.append(
                 {"reference": name, "true": truth.mean(), "found": found.mean(), "error": (found - truth).abs().mean()}
             )
-    show("The unexplained share", pd.DataFrame(rows).groupby("reference", sort=False).mean().round(3))
+    show("The unexplained fraction", pd.DataFrame(rows).groupby("reference", sort=False).mean().round(3))
 
 
 def groups() -> None:
-    """Donors are put into random groups, and one group's share of a type is multiplied before the cells are drawn."""
+    """Donors are put into random groups, and one group's proportion of a type is multiplied before cells are drawn."""
     rows = []
     for seed in SEEDS:
         known, others = generated(seed, n_donors=44)

@@ -1,23 +1,74 @@
 """The default with a reference, beyond the scorer: further cases, intervals, unknown content and joined studies."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import anndata as ad
 import cases as data
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from common import main, show
+from common import SHARED, main, peers, show
 from scipy.sparse import csr_matrix
+from score import Problem, problems, score
 
 import equimix as em
 
 REAL = ("real", "signature", "profiles")
+SOLID = ("retina", "rat_brain", "pdac_in_vitro")
 METHODS = ("gls", "nnls", "nusvr", "music", "instaprism", "blade")
 MYELOID = ["CD14+ Monocytes", "FCGR3A+ Monocytes", "Dendritic cells"]
 
 
 def geometric_mean(values: pd.DataFrame) -> pd.Series:
     return np.exp(np.log(values).mean())
+
+
+def kind_of_sample(name: str, case: Problem) -> str:
+    if case.modality == "methylation":
+        return "Methylation"
+    if case.group == "pseudobulk":
+        return "Pseudo-bulk"
+    return "Solid tissue" if name in SOLID else "Blood cells"
+
+
+def by_tissue() -> pd.DataFrame:
+    """The default against each peer, by kind of sample. A peer without a time is our version of that method."""
+    rows = {name: (kind_of_sample(name, one), score(one)["rmse"]) for name, one in problems(SHARED / "cases", "based")}
+    ours = pd.DataFrame.from_dict(rows, orient="index", columns=["kind", "gls"])
+    pairs = peers("based").drop(columns="kind").reset_index().join(ours, on="case")
+    best = pairs.query("method != 'equal shares'").sort_values("rmse").drop_duplicates("case")
+    both = pd.concat([pairs, best.assign(method="best of each case")])
+    both = both.assign(ratio=both["gls"] / both["rmse"], behind=both["gls"] > both["rmse"], ours=both["cpu_s"].isna())
+    table = both.groupby(["kind", "method"]).agg(
+        cases=("ratio", "size"), ratio=("ratio", geometric_mean), behind=("behind", "sum"), ours=("ours", "sum")
+    )
+    show("RMSE of the default over the peer's; the cases where it is behind, and where our version stood in", table)
+    return pairs
+
+
+def plot() -> None:
+    """Draw the figure of docs/accuracy.md."""
+    pairs = by_tissue().sort_values(["kind", "gls"])
+    cases = pairs.drop_duplicates("case").set_index("case")
+    kinds = cases["kind"].value_counts()
+    figure, axes = plt.subplots(len(kinds), sharex=True, figsize=(6.4, 6.4), height_ratios=kinds, layout="constrained")
+    for ax, kind in zip(axes, kinds.index, strict=True):
+        own = pairs[pairs["kind"] == kind]
+        is_guess = own["method"] == "equal shares"
+        ax.plot("gls", "case", "o", data=own.drop_duplicates("case"), color="#d55e00", label="equimix (gls)", zorder=3)
+        ax.plot("rmse", "case", "o", data=own[~is_guess], color="#0072b2", mfc="none", label="Published methods")
+        ax.plot("rmse", "case", "|", data=own[is_guess], color="black", label="Equal proportions")
+        ax.set(xscale="log", ylim=(kinds[kind] - 0.4, -0.6))
+        ax.set_title(kind, loc="left", fontsize=10, fontweight="bold")
+        ax.grid(axis="y", color="0.92")
+        ax.tick_params(labelsize=8)
+    ticks = [0.02, 0.05, 0.1, 0.2, 0.4]
+    axes[-1].set_xticks(ticks, map(str, ticks))
+    axes[-1].minorticks_off()
+    axes[-1].set_xlabel("RMSE of the proportions (lower is better)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(Path(__file__).parents[1] / "docs" / "images" / "accuracy.png", dpi=110)
 
 
 def further() -> None:
@@ -41,7 +92,7 @@ def sparse() -> None:
                 name: shares[truth[name] == 1, place].mean() for place, name in enumerate(truth) if truth[name].any()
             }
             rows[case.name] |= right
-    show("Types that a cohort lacks, and the share of the right type in pure samples", pd.DataFrame(rows).T)
+    show("Types that a cohort lacks, and the proportion of the right type in pure samples", pd.DataFrame(rows).T)
 
 
 def alone() -> None:
@@ -56,8 +107,8 @@ def alone() -> None:
 def foreign() -> None:
     rows = {}
     for case in data.scorer_cases():
-        if case.modality == "expression" and case.name != "rat_brain":
-            other = data.scorer_case("kang_stim" if case.name in ("velmeshev", "retina") else "velmeshev").bulk.to_df()
+        other = data.scorer_case("kang_stim" if case.name in ("velmeshev", "retina") else "velmeshev").bulk.to_df()
+        if other.columns.isin(case.bulk.var_names).sum() >= 500:  # not probes, nor another species
             added = other[:1].reindex(columns=case.bulk.var_names, fill_value=0)
             before, after = case.run(), case.run(data.as_bulk(pd.concat([case.bulk.to_df(), added])))
             flagged = after.obs["deconv_flagged"].to_numpy()
@@ -137,7 +188,7 @@ def unknown() -> None:
             "coverage": np.mean((lower <= truth + 1e-6) & (truth <= upper)),
             "rmse among known": known.rmse(known.shares(result)),
         }
-    show("The unexplained share", pd.DataFrame(rows).T)
+    show("The unexplained fraction", pd.DataFrame(rows).T)
     complete = pd.DataFrame({case.name: summary(case.run()) for case in (*data.scorer_cases(), *data.real_blood())}).T
     show("With a complete reference", pd.concat([complete, complete.mean().to_frame("mean").T]))
     wrong = {
@@ -194,4 +245,17 @@ def joined_real() -> None:
 
 
 if __name__ == "__main__":
-    main(further, sparse, alone, foreign, intervals, resampled, calibration, unknown, joined, joined_real)
+    main(
+        by_tissue,
+        further,
+        sparse,
+        alone,
+        foreign,
+        intervals,
+        resampled,
+        calibration,
+        unknown,
+        joined,
+        joined_real,
+        plot,
+    )
