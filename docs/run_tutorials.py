@@ -1,7 +1,11 @@
-"""Run the tutorials and store their outputs, small and without this machine's paths: `python docs/run_tutorials.py`."""
+"""Run the tutorials and store their outputs, small and without this machine's paths: `python docs/run_tutorials.py`.
+
+Arguments, such as `simulation`, name the only ones to run.
+"""
 
 import base64
 import io
+import sys
 from pathlib import Path
 
 import nbformat
@@ -12,6 +16,7 @@ _PREAMBLE = """
 import warnings, matplotlib.pyplot as plt
 %matplotlib inline
 plt.rcParams["figure.dpi"] = 72
+warnings.filterwarnings("ignore", "IProgress not found")
 warnings.formatwarning = lambda message, kind, *_: f"{kind.__name__}: {message}\\n"
 """
 
@@ -22,7 +27,8 @@ def _with_few_colors(encoded: str) -> str:
     return base64.b64encode(stored.getvalue()).decode()
 
 
-for path in sorted((Path(__file__).parents[1] / "tutorials").glob("*.ipynb")):
+folder = Path(__file__).parents[1] / "tutorials"
+for path in [folder / f"{name}.ipynb" for name in sys.argv[1:]] or sorted(folder.glob("*.ipynb")):
     notebook = nbformat.read(path, as_version=4)
     metadata = notebook.metadata.copy()
     notebook.cells.insert(0, nbformat.v4.new_code_cell(_PREAMBLE))
