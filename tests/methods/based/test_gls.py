@@ -74,6 +74,7 @@ def test_memory_does_not_grow_with_samples_times_types_squared():
         tracemalloc.stop()
         return found
 
+    fit(dirichlet(900, 100) @ profiles.to_numpy(), profiles)  # loads the compiler, whose memory is not the fit's
     assert (peak(900) - peak(300)) / 600 < 4 * 100**2
 
 
