@@ -19,9 +19,10 @@ _LOW_FRACTION = 0.2
 _CEG_FRACTION = 0.1
 # How unequal the types' totals of the CEGs may stay at the estimated sizes.
 _MOST_IMBALANCE = 0.01
-# The weight of the typical gene against equal RNA per cell.
-_SHRINKAGE = 0.85
-# The standard deviation of the error that is left in a log size, in simulations and in vitro.
+# Standard deviations of logarithms between types: of the typical gene's level per cell, and of RNA per cell.
+_GENE_ERROR, _SIZE_SPREAD = 0.46, 0.7
+_SHRINKAGE = _SIZE_SPREAD**2 / (_SIZE_SPREAD**2 + _GENE_ERROR**2)
+# That of the error that is left in a log size, in simulations and in vitro.
 _SIZE_ERROR = 0.28
 # Invariant genes: this fraction of the higher or lower half at least, within this root mean square log ratio.
 _INVARIANT_FRACTION, _INVARIANT_RADIUS = 0.1, 0.15
