@@ -42,7 +42,7 @@ def reference(counts):
 def mixed(counts, n_samples=4):
     rng = np.random.default_rng(1)
     values = 100 * rng.dirichlet([6] * K, n_samples) @ counts.mean(axis=(0, 2)) * rng.lognormal(0, 0.1, (n_samples, G))
-    return ad.AnnData(pd.DataFrame(values, [f"s{sample:02}" for sample in range(n_samples)], GENES))
+    return ad.AnnData(pd.DataFrame(values, [f"s{sample:02}" for sample in range(n_samples)], GENES)).copy()
 
 
 def fitted(bulk, reference, method, unit="rna"):
