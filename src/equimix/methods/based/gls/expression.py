@@ -44,6 +44,8 @@ class Fits:
     fit_variance: Floats
     outliers: Bools
     unknown: Unknown
+    #: The RNA per cell, unless it is the reference's own.
+    sizes: Floats | None
     #: With an interval: the variance of each proportion in the result's unit, and their covariance summed over samples.
     variance: Floats | None
     covariance: Floats | None
@@ -116,15 +118,15 @@ class ExpressionModel:
         if (unconverged := moved > CONSTANTS.unconverged).any():
             warn(f"The fit had not converged in {listing(sample_names(problem)[unconverged])}.")
         if problem.interval is None:
-            return Fits(found, own_variance, outliers, unknown, None, None)
-        return Fits(found, own_variance, outliers, unknown, variance, covariance)
+            return Fits(found, own_variance, outliers, unknown, sizes, None, None)
+        return Fits(found, own_variance, outliers, unknown, sizes, variance, covariance)
 
     def _finish(self, problem: BasedProblem, fits: Fits) -> BasedFit:
         # A sample that is all background has no composition, and is reported as unexplained.
         proportions, members = closure(fits.weights * self.scales), ~fits.outliers
         if self.prior is not None:
             proportions[members] = self.prior.shrunk(proportions[members], fits.fit_variance[members])
-        proportions, sizes, bounds = closure(proportions * self.to_signal), self._sizes(problem)[0], None
+        proportions, sizes, bounds = closure(proportions * self.to_signal), fits.sizes, None
         details: dict[str, Any] = {"n_markers": len(self.genes)}
         if problem.interval is not None and fits.variance is not None:
             margin = ndtri((1 + problem.interval) / 2) * np.sqrt(np.maximum(fits.variance, 0))
