@@ -32,6 +32,10 @@ class BasedProblem:
 
     Bulk and reference keep all their genes, because some methods take totals before matching. Gene
     ``bulk_genes[i]`` of the one is gene ``reference_genes[i]`` of the other; duplicates are already summed.
+
+    See Also
+    --------
+    equimix.methods.BasedMethod : How to write a method.
     """
 
     bulk: Samples
@@ -146,7 +150,12 @@ class BasedProblem:
 
 @dataclass(frozen=True, eq=False)
 class BasedFit:
-    """What a reference-based method returns. Types are in the reference's order."""
+    """What a reference-based method returns. Types are in the reference's order.
+
+    See Also
+    --------
+    equimix.methods.BasedMethod : How to write a method.
+    """
 
     #: Samples x types: proportions of the signal (RNA, or DNA for methylation). The caller closes the rows.
     shares: Floats
@@ -170,6 +179,11 @@ class BasedFit:
 
 class BasedMethod(Method, ABC):
     """The base of the methods of :func:`equimix.tl.deconvolve`. Subclass it as a frozen dataclass of settings.
+
+    See Also
+    --------
+    equimix.methods.BasedProblem : What ``fit`` is given.
+    equimix.methods.BasedFit : What it returns.
 
     Examples
     --------

@@ -50,6 +50,16 @@ class InstaPrism(BasedMethod):
         The number of EM steps; by default 100, or twice the number of states if that is more. Stopping early shrinks
         towards equal proportions and is part of the method.
 
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.methods.GLS : The default method.
+
+    References
+    ----------
+    - InstaPrism: Hu and Chikina 2024, *Bioinformatics*. https://doi.org/10.1093/bioinformatics/btae440
+    - BayesPrism: Chu et al. 2022, *Nature Cancer*. https://doi.org/10.1038/s43018-022-00356-3
+
     Examples
     --------
     >>> import equimix as em

@@ -49,9 +49,18 @@ class Music(BasedMethod):
     Parameters
     ----------
     tol
-        A sample is finished when its proportions of cells move by less than this in all.
+        A sample has converged when its proportions of cells change by less than this in total.
     max_iter
-        The most weighted fits of one sample.
+        The maximum number of reweighting steps.
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.methods.Music2 : For samples of another condition than the reference's.
+
+    References
+    ----------
+    - MuSiC: Wang et al. 2019, *Nature Communications*. https://doi.org/10.1038/s41467-018-08023-x
 
     Examples
     --------

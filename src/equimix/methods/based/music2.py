@@ -39,9 +39,18 @@ class Music2(BasedMethod):
     n_resamples
         How many random halves of each condition the test for changed genes rests on.
     fold_change
-        The least change within a type for which a gene is removed.
+        The minimum fold change within a type for which a gene is removed.
     max_iter
-        The most rounds of removing genes and refitting.
+        The maximum number of rounds of removing genes and refitting.
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.methods.Music : The fit that it repeats.
+
+    References
+    ----------
+    - MuSiC2: Fan et al. 2022, *Briefings in Bioinformatics*. https://doi.org/10.1093/bib/bbac430
 
     Examples
     --------

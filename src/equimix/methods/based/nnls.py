@@ -19,6 +19,17 @@ class NNLS(BasedMethod):
 
     Beta values are fitted with proportions that sum to 1, on the probes that each sample has.
 
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.methods.GLS : The default method.
+    equimix.methods.RPC : A robust alternative.
+
+    References
+    ----------
+    - Constrained projection, for methylation: Houseman et al. 2012, *BMC Bioinformatics*.
+      https://doi.org/10.1186/1471-2105-13-86
+
     Examples
     --------
     >>> import equimix as em

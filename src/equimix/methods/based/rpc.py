@@ -23,14 +23,24 @@ _KEPT_RUNS, _LEAST_SAMPLES = 16, 8
 
 @dataclass(frozen=True)
 class RPC(BasedMethod):
-    """Huber's regression with an intercept on all shared probes or genes. Negative coefficients are set to zero.
+    """EpiDISH's robust partial correlations: Huber's regression on all shared probes or genes.
 
     Parameters
     ----------
     k
-        Residuals beyond this many standard deviations, taken from their median size, count less.
+        Residuals beyond this many robust standard deviations are down-weighted. The fit has an intercept, and negative
+        coefficients are set to zero.
     max_iter
-        The most steps of reweighting.
+        The maximum number of reweighting steps.
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.methods.NNLS : Least squares without robust weights.
+
+    References
+    ----------
+    - EpiDISH: Teschendorff et al. 2017, *BMC Bioinformatics*. https://doi.org/10.1186/s12859-017-1511-5
 
     Examples
     --------

@@ -27,10 +27,15 @@ _MOST_MISSING = 0.1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainedGLS(BasedMethod):
-    """The default method with a cohort's platform, from :func:`equimix.tl.train` or :func:`equimix.io.read_model`.
+    """The default method with a training cohort's platform effect, from :func:`equimix.tl.train`.
 
-    As the ``method`` of :func:`equimix.tl.deconvolve`, with the reference that it learned from, it gives each sample
-    one answer, alone or in any company. A sample that is unlike the cohort is flagged.
+    As the ``method`` of :func:`equimix.tl.deconvolve`, with the reference that it learned from, it gives each sample an
+    estimate that does not depend on the samples beside it. A sample that is unlike the cohort is flagged.
+
+    See Also
+    --------
+    equimix.tl.train : Train one.
+    equimix.methods.GLS : The same method, fitted to each cohort anew.
 
     Examples
     --------

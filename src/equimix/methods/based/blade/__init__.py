@@ -35,7 +35,8 @@ _BYTES_PER_VARIABLE, _BYTES_PER_RESULT = 250, 32
 class Blade(BasedMethod):
     """BLADE: Bayesian log-normal deconvolution, which also estimates each type's expression in each sample.
 
-    Each hyperparameter is one value or several. All combinations are fitted; the highest bound on the evidence wins.
+    Each hyperparameter is one value or several. All combinations are fitted; the one with the highest evidence lower
+    bound is kept.
 
     Parameters
     ----------
@@ -46,11 +47,22 @@ class Blade(BasedMethod):
     alpha
         The concentration of the Dirichlet prior on proportions.
     shape
-        The shape of the prior on a gene's precision: how firmly the reference's spread is trusted.
+        The shape of the prior on a gene's precision: how firmly the reference's variance is trusted.
     kappa
         How many samples the reference's mean is worth.
     noise
         The bulk's noise, as a multiple of each gene's standard deviation over samples.
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.tl.cell_type_expression : Each type's expression in each sample, after any method.
+
+    References
+    ----------
+    - BLADE: Andrade Barbosa et al. 2021, *Nature Communications*. https://doi.org/10.1038/s41467-021-26328-2
+    - The optimiser, compact L-BFGS: Byrd, Nocedal and Schnabel 1994, *Mathematical Programming*.
+      https://doi.org/10.1007/BF01582063
 
     Examples
     --------

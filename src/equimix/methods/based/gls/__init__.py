@@ -30,6 +30,11 @@ class GLS(BasedMethod):
     difference gene by gene, and each sample is fitted again without it. Methylation needs only the first
     step. It has no settings. :func:`equimix.tl.train` keeps what a cohort taught it, for later samples.
 
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.tl.train : Keep a cohort's platform effect for later samples.
+
     Examples
     --------
     >>> import equimix as em

@@ -20,7 +20,7 @@ _BLEND = (0.1, 0.9)
 
 @dataclass(frozen=True, kw_only=True)
 class Dissect(Neural):
-    """DISSECT: the mean of perceptrons that learn from mixtures and from the bulk itself. It needs the ``deep`` extra.
+    """DISSECT: neural networks trained on simulated mixtures and on the bulk itself. It needs the ``deep`` extra.
 
     The defaults take seconds. :meth:`published` gives the paper's settings, which take minutes.
 
@@ -29,7 +29,7 @@ class Dissect(Neural):
     n_networks
         The size of the ensemble.
     n_steps, learning_rate, batch_size
-        Of Adam, for each network.
+        Settings of the Adam optimiser, for each network.
     n_mixtures
         The number of training mixtures; by default 1,000 a type.
     cells_per_mixture
@@ -38,6 +38,16 @@ class Dissect(Neural):
         Use only this many marker genes of each type; ``None`` uses all expressed genes.
     gene_noise
         The standard deviation of a random log factor on each gene of each mixture.
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.tl.train : Train once, for later samples.
+    equimix.methods.Scaden : Learns from simulated mixtures only.
+
+    References
+    ----------
+    - DISSECT: Khatri, Machart and Bonn 2024, *Genome Biology*. https://doi.org/10.1186/s13059-024-03251-5
 
     Examples
     --------

@@ -49,6 +49,12 @@ class Network(BasedMethod):
     As the ``method`` of :func:`equimix.tl.deconvolve`, with the reference that it learned from, it trains nothing and
     needs no JAX. A sample's proportions then do not depend on the other samples.
 
+    See Also
+    --------
+    equimix.tl.train : Train one.
+    equimix.methods.Scaden : Scaden's settings and paper.
+    equimix.methods.Dissect : DISSECT's settings and paper.
+
     Examples
     --------
     >>> import equimix as em

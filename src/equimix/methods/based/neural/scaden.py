@@ -21,14 +21,14 @@ _ARCHITECTURES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Scaden(Neural):
-    """Scaden: the mean of three perceptrons, trained on mixtures of reference cells. It needs the ``deep`` extra.
+    """Scaden: three neural networks, trained on mixtures of reference cells. It needs the ``deep`` extra.
 
     The defaults take seconds. :meth:`published` gives the paper's settings, which take minutes.
 
     Parameters
     ----------
     n_steps, learning_rate, batch_size
-        Of Adam, for each network.
+        Settings of the Adam optimiser, for each network.
     n_mixtures
         The number of training mixtures; by default 1,000 a type.
     cells_per_mixture
@@ -37,6 +37,16 @@ class Scaden(Neural):
         Use only this many marker genes of each type; ``None`` uses all expressed genes.
     gene_noise
         The standard deviation of a random log factor on each gene of each mixture.
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.tl.train : Train once, for later samples.
+    equimix.methods.Dissect : Also learns from the bulk samples.
+
+    References
+    ----------
+    - Scaden: Menden et al. 2020, *Science Advances*. https://doi.org/10.1126/sciadv.aba2619
 
     Examples
     --------

@@ -42,6 +42,18 @@ class NuSVR(BasedMethod):
         Correct the signature for the difference of platform between cells and bulk. It needs three samples, and pulls
         the cohort's mean composition towards the reference's.
 
+    See Also
+    --------
+    equimix.tl.deconvolve : Runs this method.
+    equimix.methods.GLS : The default method.
+
+    References
+    ----------
+    - CIBERSORT: Newman et al. 2015, *Nature Methods*. https://doi.org/10.1038/nmeth.3337
+    - CIBERSORTx: Newman et al. 2019, *Nature Biotechnology*. https://doi.org/10.1038/s41587-019-0114-2
+    - ComBat, for ``s_mode``: Johnson, Li and Rabinovic 2007, *Biostatistics*.
+      https://doi.org/10.1093/biostatistics/kxj037
+
     Examples
     --------
     >>> import equimix as em
