@@ -27,9 +27,9 @@ def proportions(
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     other
         Give proportions of the whole sample: scale the types by one minus the unexplained fraction, and add that as
         ``other``.
@@ -42,6 +42,11 @@ def proportions(
     A new object with the proportions in ``X``, the types' true names as ``var_names``, the unit in ``uns["unit"]``
     and, if there are intervals, the layers ``"lower"`` and ``"upper"``. It has copies of what scanpy's plots need:
     ``obs`` with its colours, the other entries of ``obsm``, ``obsp``, and ``uns["spatial"]`` and ``uns["neighbors"]``.
+
+    See Also
+    --------
+    equimix.pl.proportions : Plot them.
+    equimix.tl.differential_abundance : Compare them between groups.
 
     Examples
     --------

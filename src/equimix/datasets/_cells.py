@@ -30,6 +30,15 @@ def pbmc() -> AnnData:
     -------
     Cells x genes, with ``obs["cell_type"]``, its colours, and ``obsm["X_umap"]``.
 
+    See Also
+    --------
+    equimix.datasets.cohort : Simulated cells from several donors.
+    equimix.datasets.reference : Ready references for real analyses.
+
+    References
+    ----------
+    - The cells: Zheng et al. 2017, *Nature Communications*. https://doi.org/10.1038/ncomms14049
+
     Examples
     --------
     >>> import equimix as em
@@ -89,6 +98,11 @@ def cohort(
     -------
     Cells x genes as sparse counts, with ``obs["cell_type"]`` (``"type_1"``, ...), ``obs["donor"]`` (``"d1"``, ...),
     ``obs["condition"]`` (``"healthy"``, ``"disease"``) and ``uns["simulated"]``.
+
+    See Also
+    --------
+    equimix.datasets.pbmc : A small set of real cells.
+    equimix.sim.pseudobulk : Turn the cells into bulk samples.
 
     Examples
     --------

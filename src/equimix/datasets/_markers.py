@@ -14,8 +14,8 @@ _OTHER_NAMES = {"pbmc": "blood", "islets": "pancreas", "tme": "tumour"}
 def markers(tissue: str, *, species: Literal["human", "mouse"] = "human") -> dict[str, list[str]]:
     """Marker genes of a tissue's cell types, for ``markers=`` of :func:`equimix.tl.iecp`.
 
-    The lists are model-labelled: a language model wrote them from common knowledge. Their genes match
-    Ensembl ids without a download, and bring their usual levels with them, also in an edited mapping.
+    The lists are model-labelled: a language model wrote them from common knowledge. Their genes match Ensembl ids
+    without a download, and come with their usual expression levels, which still apply if you edit the lists.
 
     Parameters
     ----------
@@ -23,11 +23,16 @@ def markers(tissue: str, *, species: Literal["human", "mouse"] = "human") -> dic
         ``"blood"`` (also for PBMC), ``"brain"``, ``"pancreas"``, or ``"tumour"``: the microenvironment of a carcinoma,
         with its epithelium.
     species
-        Whose gene symbols.
+        The species of the gene symbols.
 
     Returns
     -------
     A new mapping of cell type to symbols.
+
+    See Also
+    --------
+    equimix.io.read_markers : Read your own lists.
+    equimix.tl.iecp : Estimate proportions from marker genes.
 
     Examples
     --------

@@ -14,6 +14,10 @@ def references() -> pd.DataFrame:
     A row for each: ``name``, ``species``, ``tissue``, ``modality``, ``cell_types`` (a list), the download's ``size`` in
     bytes, ``licence`` and ``citation``. :doc:`/ready-references` says which were checked against a truth.
 
+    See Also
+    --------
+    equimix.datasets.reference : Download one.
+
     Examples
     --------
     >>> import equimix as em
@@ -50,6 +54,11 @@ def reference(name: str) -> Reference:
     Returns
     -------
     The reference. Its ``source`` has the ``name``, ``citation`` and ``licence``, which results record.
+
+    See Also
+    --------
+    equimix.datasets.references : List the ready references, with their citations.
+    equimix.pp.reference : Build a reference from your own cells.
 
     Examples
     --------

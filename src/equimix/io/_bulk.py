@@ -55,9 +55,9 @@ def read_bulk(
     samples
         A sample sheet: a table with a row for each sample or run, and a column that holds the samples' names.
     genes_in
-        Where a table has its genes. By default the names decide, and the call asks if they do not.
+        Where a table has its genes. By default it is inferred from the names; if they are ambiguous, an error says so.
     decimal
-        The decimal mark. By default the numbers decide, and the call asks if they do not.
+        The decimal mark. By default it is inferred from the numbers; if they are ambiguous, an error says so.
     strand
         Which of STAR's three columns to take. By default, the one that fits each library.
     sheet
@@ -68,6 +68,12 @@ def read_bulk(
     The values in ``X``, a table's annotation columns in ``var``, and the sample sheet in ``obs``.
     An h5ad or zarr comes back with everything in it. Sequenced methylation has its numbers of reads in
     ``layers["coverage"]``.
+
+    See Also
+    --------
+    equimix.io.read_reference : Read single cells or profiles.
+    equimix.tl.deconvolve : Estimate proportions from a reference.
+    equimix.tl.iecp : Estimate proportions without one.
 
     Examples
     --------

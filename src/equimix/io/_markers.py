@@ -37,6 +37,11 @@ def read_markers(path: PathLike, *, sheet: str | None = None) -> dict[str, list[
     -------
     A mapping of cell type to genes.
 
+    See Also
+    --------
+    equimix.datasets.markers : Built-in lists for common tissues.
+    equimix.tl.iecp : Estimate proportions from marker genes.
+
     Examples
     --------
     >>> import pathlib, tempfile, equimix as em

@@ -37,6 +37,10 @@ def read_model(path: str | PathLike[str]) -> TrainedGLS | Network:
     -------
     A ``method`` for :func:`equimix.tl.deconvolve`.
 
+    See Also
+    --------
+    equimix.tl.train : Train a model.
+
     Examples
     --------
     >>> import equimix as em
@@ -76,6 +80,11 @@ def read_network(path: str | PathLike[str]) -> Network:
     Returns
     -------
     A ``method`` for :func:`equimix.tl.deconvolve`.
+
+    See Also
+    --------
+    equimix.io.read_model : Open any trained model.
+    equimix.tl.train : Train a network.
 
     Examples
     --------

@@ -69,6 +69,12 @@ def read_reference(
     -------
     The reference.
 
+    See Also
+    --------
+    equimix.pp.reference : Build a reference from data in memory.
+    equimix.Reference.write : Save a reference.
+    equimix.datasets.references : List the ready references.
+
     Examples
     --------
     >>> import equimix as em, pathlib, tempfile

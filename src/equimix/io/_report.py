@@ -68,11 +68,11 @@ def write_report(
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     path
         The file, ending in ``.html``. An earlier one is replaced, once the new one is complete.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     by
         A column of ``obs`` with groups or a numeric trait. The page then has the test of the proportions too.
     control, covariates, subject, merge, relative_to
@@ -83,6 +83,7 @@ def write_report(
     See Also
     --------
     equimix.pl.summary : The page's first figure, to save for a paper.
+    equimix.tl.differential_abundance : The test of the proportions, as a table.
 
     Examples
     --------

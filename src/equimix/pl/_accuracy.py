@@ -36,15 +36,20 @@ def accuracy(
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     truth, merge
         As in :func:`equimix.tl.evaluate`.
 
     Returns
     -------
     A figure of two panels.
+
+    See Also
+    --------
+    equimix.tl.evaluate : The scores, as a table.
+    equimix.pl.agreement : Compare results when the truth is unknown.
 
     Examples
     --------
@@ -116,19 +121,23 @@ def _scatter(ax: Axes, across: pd.DataFrame, up: pd.DataFrame, colors: Mapping[s
 def agreement(adata: AnnData, keys: Sequence[str] | None = None) -> Figure:
     """Draw how far several results agree. A type on which methods agree is the safer one to report.
 
-    Each result is compared with the first. Types pair as in :func:`equimix.tl.evaluate`, so a result of
+    Each result is compared with the first. Types are matched as in :func:`equimix.tl.evaluate`, so a result of
     :func:`equimix.tl.iecp` can be among them.
 
     Parameters
     ----------
     adata
-        Samples that hold at least two results.
+        Bulk samples with at least two results.
     keys
         Which results; by default all.
 
     Returns
     -------
     A figure with a scatter plot for each comparison, and a heatmap of each type's correlation over samples.
+
+    See Also
+    --------
+    equimix.pl.accuracy : Compare a result with known proportions.
 
     Examples
     --------

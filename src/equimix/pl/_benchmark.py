@@ -32,6 +32,10 @@ def benchmark(table: pd.DataFrame, metric: Literal["rmse", "ccc", "r"] = "rmse")
     -------
     A figure with a panel for each condition of the samples, and for heatmaps also for each matching.
 
+    See Also
+    --------
+    equimix.tl.benchmark : Run the comparison.
+
     Examples
     --------
     >>> import equimix as em

@@ -47,14 +47,19 @@ def differential_abundance(
     Parameters
     ----------
     source
-        Samples that hold a result, which are tested; or a table of :func:`equimix.tl.differential_abundance`, of which
+        Bulk samples with a result, which are tested; or a table of :func:`equimix.tl.differential_abundance`, of which
         only the fold changes can be drawn.
     by, control, covariates, subject, key, merge, relative_to
-        As for that function. A column of numbers is drawn as in :func:`trends`.
+        As for that function. A numeric trait is drawn as in :func:`trends`.
 
     Returns
     -------
     The figure. A filled point has a q-value below 0.05.
+
+    See Also
+    --------
+    equimix.tl.differential_abundance : The test, as a table.
+    equimix.pl.trends : Scatter plots alone, for a numeric trait.
 
     Examples
     --------
@@ -191,12 +196,16 @@ def differential_expression(table: pd.DataFrame, *, contrast: str | None = None,
     contrast
         Which contrast; it may be left out if there is only one.
     n_labels
-        How many of each type's surest genes to name.
+        How many of each type's most significant genes to label.
 
     Returns
     -------
     A figure with a panel for each type in which a gene changed. Genes that changed, but in no type that can be named,
     have a colour of their own. If no type has a finding, it is a histogram of the genes' p-values.
+
+    See Also
+    --------
+    equimix.tl.differential_expression : Run the test.
 
     Examples
     --------

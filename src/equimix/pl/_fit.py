@@ -27,15 +27,20 @@ def fit(adata: AnnData, key: str | None = None, *, n_genes: int = 15) -> Figure:
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     n_genes
         How many genes to name. They often are markers of a type that the reference lacks.
 
     Returns
     -------
     A figure: the samples ranked by fit and by unexplained fraction, flagged ones in red; with a reference, the genes.
+
+    See Also
+    --------
+    equimix.tl.markers : With ``other``, the genes of the content that the reference lacks.
+    equimix.pl.summary : The fit beside the proportions.
 
     Examples
     --------

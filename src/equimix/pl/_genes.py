@@ -44,14 +44,14 @@ def simplex(
 ) -> Axes | Figure:
     """Draw the genes between the cell types' corners: markers in their type's colour, CEGs in black.
 
-    A gene lies at the mean of the corners, weighted by its expression in each type. In a balanced result the markers
-    reach their corners and the CEGs sit in the centre. Beyond three types the map loses information, so a central gene
-    need not be a CEG. With two types, height shows expression.
+    CEGs are consistently expressed genes. A gene lies at the mean of the corners, weighted by its expression in each
+    type. In an equilibrated result the markers reach their corners and the CEGs sit in the centre. Beyond three types
+    the map loses information, so a central gene need not be a CEG. With two types, height shows expression.
 
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
         Which result; or several, to draw side by side with their types paired to the first one's.
     markers
@@ -62,6 +62,11 @@ def simplex(
     Returns
     -------
     The axes, or for a list of keys the figure.
+
+    See Also
+    --------
+    equimix.pl.markers : The markers as a heatmap, for any number of types.
+    equimix.pl.convergence : The rounds of equilibration.
 
     Examples
     --------
@@ -167,9 +172,9 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     n_genes
         Genes for each type. By default 8, or fewer when there are many types.
     ax
@@ -178,6 +183,11 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
     Returns
     -------
     The axes of a heatmap of types x genes.
+
+    See Also
+    --------
+    equimix.tl.markers : The markers, as a table.
+    equimix.pl.simplex : All genes between the cell types.
 
     Examples
     --------

@@ -49,9 +49,10 @@ def proportions(
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one. ``"truth"`` draws a simulation's truth.
+        The ``key_added`` of the result. It may be left out if there is only one. ``"truth"`` draws a simulation's
+        truth.
     groupby
         A column of ``obs`` whose groups are set apart; or a numeric trait, by which the samples are ordered.
     kind
@@ -69,6 +70,12 @@ def proportions(
     Returns
     -------
     The axes.
+
+    See Also
+    --------
+    equimix.get.proportions : The proportions as an AnnData, for scanpy's plots.
+    equimix.pl.differential_abundance : The proportions by group, with a test.
+    equimix.pl.summary : Both kinds in one figure, with the fit.
 
     Examples
     --------

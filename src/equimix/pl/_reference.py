@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @styled
 def reference(reference: Reference | str, separability: pd.DataFrame | None = None) -> Figure:
-    """Draw which of a reference's types can be told apart, and how many cells each rests on.
+    """Draw which of a reference's types can be told apart, and how many cells each has.
 
     Parameters
     ----------
@@ -31,6 +31,11 @@ def reference(reference: Reference | str, separability: pd.DataFrame | None = No
     Returns
     -------
     A figure of the cells per type, the similarity of profiles, and the spill-over, with the pairs to merge outlined.
+
+    See Also
+    --------
+    equimix.tl.separability : The similarity and spill-over, as a table.
+    equimix.Reference.merge_types : Merge the outlined pairs.
 
     Examples
     --------

@@ -23,20 +23,26 @@ _CEG_COLOR = "#1f77b4"
 def convergence(adata: AnnData, key: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the error and the number of CEGs in each round of :func:`equimix.tl.iecp`, and the round that was chosen.
 
-    Round 0 is the method alone. The default rule needs only one more; the published rule iterates.
+    CEGs are consistently expressed genes. Round 0 is the method alone. The default rule needs only one more; the
+    published rule iterates.
 
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     ax
         Where to draw; by default a new figure.
 
     Returns
     -------
     The axes of the error. The number of CEGs has a second y axis.
+
+    See Also
+    --------
+    equimix.pl.simplex : Show the consistently expressed genes among all genes.
+    equimix.tl.iecp : Explains equilibration, and cites its paper.
 
     Examples
     --------
@@ -84,6 +90,10 @@ def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | Non
     Returns
     -------
     The axes.
+
+    See Also
+    --------
+    equimix.tl.choose_n_types : Compute the criteria.
 
     Examples
     --------

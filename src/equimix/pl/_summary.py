@@ -36,15 +36,21 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     groupby
         A column of ``obs`` whose groups are set apart, or a numeric trait.
 
     Returns
     -------
     A figure of stacked bars, each type's boxes or trend, the samples' fit and, with ``obsm["truth"]``, the accuracy.
+
+    See Also
+    --------
+    equimix.pl.proportions : The bars or the boxes alone.
+    equimix.pl.fit : The fit in detail.
+    equimix.io.write_report : This figure in a page, with tables and a methods paragraph.
 
     Examples
     --------

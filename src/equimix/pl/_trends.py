@@ -42,7 +42,7 @@ def trends(
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     by
         A column of numbers in ``obs``, such as age or HbA1c.
     cell_types
@@ -56,7 +56,8 @@ def trends(
 
     See Also
     --------
-    differential_abundance : The same, with each slope's confidence interval.
+    equimix.pl.differential_abundance : The same, with each slope's confidence interval.
+    equimix.tl.differential_abundance : The test, as a table.
 
     Examples
     --------

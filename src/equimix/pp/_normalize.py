@@ -51,6 +51,10 @@ def normalize(
     ``None``, or the copy. It writes ``layers[key_added]``, dense and float64, and lists its name in
     ``uns["equimix_layers"]``.
 
+    See Also
+    --------
+    equimix.tl.iecp : Normalises as its first step.
+
     Examples
     --------
     >>> import anndata, equimix as em

@@ -20,9 +20,16 @@ if TYPE_CHECKING:
 
 # `concat` reads cells and tables, which the layer of arrays must not depend on.
 class Reference(Arrays):
-    """What the methods need to know of the cell types. Make one with :func:`equimix.pp.reference`.
+    """Cell types' profiles, for reference-based deconvolution. Make one with :func:`equimix.pp.reference`.
 
     A *group* is the cells of one type from one donor in one condition. A table of profiles has one group a type.
+
+    See Also
+    --------
+    equimix.pp.reference : Build one from single cells or a table.
+    equimix.io.read_reference : Build or open one from a file.
+    equimix.datasets.reference : Download a ready one.
+    equimix.tl.deconvolve : Estimate proportions with it.
 
     Examples
     --------
@@ -112,7 +119,7 @@ def reference(
     layer
         Where the counts are: a layer, ``"X"`` or ``"raw"``. By default all are searched for whole numbers.
     scale
-        For a table, the logarithm to undo, or ``"linear"`` to vouch for values that look like logarithms. Methylation
+        For a table, the logarithm to undo, or ``"linear"`` to accept values that only look like logarithms. Methylation
         may be ``"percent"`` or ``"mvalue"``.
     max_cells
         About how many single cells to keep for the methods that need them, divided evenly among types and then donors.
@@ -122,7 +129,14 @@ def reference(
 
     Returns
     -------
-    The reference. One warning says what in the data limits it.
+    The :class:`~equimix.Reference`.
+
+    See Also
+    --------
+    equimix.io.read_reference : Build or open a reference from a file.
+    equimix.datasets.reference : Download a ready reference.
+    equimix.tl.separability : Test which of its types can be told apart.
+    equimix.tl.deconvolve : Estimate proportions with it.
 
     Examples
     --------

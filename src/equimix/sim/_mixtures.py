@@ -93,6 +93,11 @@ def mixtures(
         ``n_cells`` and the annotations of each mixture's donor. With ``hide``, the proportions ``hidden`` and
         ``hidden_rna``.
 
+    See Also
+    --------
+    equimix.sim.pseudobulk : Sum each donor's cells, in their real proportions.
+    equimix.tl.evaluate : Score a result against the truth.
+
     Examples
     --------
     >>> import equimix as em

@@ -40,6 +40,12 @@ def pseudobulk(
     ``obs``
         ``n_cells``, and every annotation that is the same for all the cells of each sample.
 
+    See Also
+    --------
+    equimix.sim.mixtures : Simulate samples of any composition.
+    equimix.sim.split_donors : Keep the test donors out of the reference.
+    equimix.tl.evaluate : Score a result against the truth.
+
     Examples
     --------
     >>> import equimix as em

@@ -76,6 +76,16 @@ def split_donors(
     ``test``
         A pseudo-bulk sample for each test donor and condition, as :func:`pseudobulk` makes them.
 
+    See Also
+    --------
+    equimix.tl.benchmark : Repeat the split, and score methods on it.
+    equimix.sim.pseudobulk : Make the bulk samples alone.
+
+    References
+    ----------
+    - The design of matched and mismatched references: Zhao, Vestal and Moore, "Evaluating reference-mixture matching in
+      cell-type deconvolution with single-cell RNA-seq references".
+
     Examples
     --------
     >>> import equimix as em

@@ -66,10 +66,11 @@ def benchmark(
     n_jobs: int | None = None,
     rng: Seed = 0,
 ) -> pd.DataFrame:
-    """Compare methods and references on donors that the references have not seen, or on real bulk samples.
+    """Compare methods and references on held-out donors, or on real bulk samples of known composition.
 
     With a ``condition``, each repeat makes the references of :func:`equimix.sim.split_donors` and deconvolves the test
-    donors' pseudo-bulk with each. Without one it is cross-validation by donor. The cells are read once.
+    donors' pseudo-bulk with each. Without one it is cross-validation by donor. A reference is *matched* if its donors
+    have the sample's condition.
 
     Parameters
     ----------
@@ -82,8 +83,8 @@ def benchmark(
     bulk
         Real samples to deconvolve instead of pseudo-bulk. Without a ``condition``, all cells form one reference. If
         ``bulk.obs`` has the ``condition`` column, the references count as matched or mismatched. If it has the
-        ``donor`` column, no sample is scored against its own donor's cells; without a ``condition`` that takes folds,
-        except of a finished reference, which is scored whole with a warning.
+        ``donor`` column, no sample is scored against its own donor's cells; without a ``condition`` this needs
+        cross-validation, so pass the cells rather than a :class:`~equimix.Reference`.
     truth
         The measured proportions of ``bulk``, as in :func:`evaluate`; by default its ``obsm["truth"]``, or
         ``obsm["truth_rna"]`` if it has that and ``unit="rna"``.
@@ -111,11 +112,25 @@ def benchmark(
     ``truth``, ``estimate``, ``error``
         Fractions; the error is the estimate minus the truth.
     ``rmse``
-        The sample's, over types.
+        The sample's root mean squared error, over types.
     ``r``, ``ccc``
-        The type's, over the fit's samples of that condition (in cross-validation, over all folds), if there are three.
+        The type's Pearson and concordance correlations with the truth, over the samples of that condition (in
+        cross-validation, over all folds), if there are at least three.
     ``seconds``, ``failure``, ``warnings``
-        Of the fit. If it failed, its estimates are NaN and the other fits are unaffected.
+        The fit's run time, error message and warnings. If it failed, its estimates are NaN and the other fits are
+        unaffected.
+
+    See Also
+    --------
+    equimix.pl.benchmark : Plot this table.
+    equimix.tl.evaluate : Score results that you already have.
+    equimix.sim.split_donors : Make one split of the donors.
+
+    References
+    ----------
+    - The design of matched and mismatched references: Zhao, Vestal and Moore, "Evaluating reference-mixture matching in
+      cell-type deconvolution with single-cell RNA-seq references".
+    - The concordance correlation coefficient: Lin 1989, *Biometrics*. https://doi.org/10.2307/2532051
 
     Examples
     --------

@@ -36,19 +36,19 @@ def cell_type_expression(
     """Estimate each cell type's expression in each sample, after any method.
 
     Values are counts per million of the type's own RNA (beta values for methylation), so they do not move with the
-    type's proportion. They are estimates from the whole cohort, shrunk towards the profiles: a type's samples are not
-    independent replicates, and a change that the data cannot place is spread over all types.
+    type's proportion. They are shrunk towards the types' mean profiles, using the whole cohort, so they are not
+    independent replicates. A change that cannot be assigned to one type is spread over all.
 
     Parameters
     ----------
     adata
-        Samples that hold a result, with the values that it was fitted to.
+        Bulk samples with a result, and with the values that it was fitted to.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     cell_types, genes
-        Which to return; by default all, the genes that a reference lacks included. ``"other"`` is the unknown content,
-        such as each patient's malignant cells. It is among the types if it is over a tenth of any sample, and
-        proportions are then of the whole sample.
+        Which to return; by default all, including genes that the reference lacks. ``"other"`` is the content that the
+        reference lacks, such as each patient's malignant cells. It is among the types if it is over a tenth of any
+        sample, and proportions are then of the whole sample.
     groupby
         A column of ``obs``. Return a profile for each group and type: the samples' mean, weighted by its proportion.
     min_share
@@ -58,6 +58,11 @@ def cell_type_expression(
     -------
     An AnnData of genes with a row for each sample (or group) and type. ``obs`` has ``sample`` and the samples'
     annotations (or the group's column), ``cell_type``, ``proportion`` and ``too_rare``. Rows that are too rare are NaN.
+
+    See Also
+    --------
+    equimix.tl.differential_expression : Test for changes within cell types. Do not run tests on these estimates.
+    equimix.tl.profiles : One profile for each type, over the whole cohort.
 
     Examples
     --------

@@ -34,12 +34,12 @@ def choose_n_types(
     mask_var: str | Bools | None = None,
     rng: Seed = 0,
 ) -> pd.DataFrame:
-    """Judge how many cell types the samples are mixed from.
+    """Estimate the number of cell types in bulk samples, without a reference.
 
-    Each cell type adds one component to the variation between samples. The recommended criterion,
-    ``"signal_to_noise"``, is the variance of the last component kept over that of the next. The choice is the gap
-    that leads down to independent noise. If there is no such gap, as when donors differ as much as rare types do, or
-    if the components may be donors or batches, a warning says so and several numbers are marked plausible.
+    Each cell type adds one principal component to the variation between samples. The recommended criterion,
+    ``"signal_to_noise"``, is the eigenvalue ratio: the variance of the last component kept over that of the next. It
+    chooses the gap after which only noise remains. If there is no such gap, as when donors differ as much as rare types
+    do, or if the components may be donors or batches, a warning says so and several numbers are marked plausible.
     ``n_types="auto"`` in :func:`iecp` chooses alike.
 
     Parameters
@@ -49,7 +49,8 @@ def choose_n_types(
     candidates
         The numbers to consider, each below the number of samples. By default 2 to 12.
     method
-        A reference-free method whose own criteria are added, such as ``"cam3"`` (MDL). This fits it for each candidate.
+        A reference-free method whose own criteria are added, such as ``"cam3"`` (minimum description length). This fits
+        it for each candidate.
     modality
         ``"methylation"`` takes beta values. It is the default for CpG probes.
     covariates
@@ -61,7 +62,7 @@ def choose_n_types(
     mask_var
         The genes to use, as a boolean array or the name of a ``var`` column.
     rng
-        Seed for the methods' own criteria. The recommended one draws no numbers.
+        Seed for the methods' own criteria. The recommended one is deterministic.
 
     Returns
     -------
@@ -73,6 +74,12 @@ def choose_n_types(
         The criterion's choice.
     ``plausible``
         The numbers that the criterion does not rule out. More than one means that the data do not decide.
+
+    See Also
+    --------
+    equimix.pl.n_types : Plot this table.
+    equimix.tl.iecp : Fit the chosen number of types.
+    equimix.tl.markers : Check that each fitted type has a real cell type's markers.
 
     Examples
     --------

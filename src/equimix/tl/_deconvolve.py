@@ -74,18 +74,19 @@ def deconvolve(
         Proportions of ``"cells"`` or of ``"rna"``. A table of profiles without ``cell_size`` gives cells only
         if its genes show its types to be blood cells, whose usual RNA per cell is known.
     modality
-        ``"methylation"`` takes beta values, which may have missing, and a table of profiles. It is the default for CpG
+        ``"methylation"`` takes beta values, which may be missing, and a table of profiles. It is the default for CpG
         probes, and ``"expression"`` otherwise.
     batch
-        A column of ``obs`` with each sample's library type, site or platform. Each gets its own gene-wise factors,
-        while a difference in composition between them stays. The tests between groups adjust for it.
+        A column of ``obs`` with each sample's library type, site or platform. Gene-wise batch effects are removed, and
+        differences in composition between batches are kept. The tests between groups adjust for it.
     coverage
-        For sequenced methylation, the layer with each value's number of reads. The default method weighs by it.
+        For sequenced methylation, the layer with each value's number of reads. The default method uses it as weights.
     interval
-        The coverage of bounds on each proportion, such as 0.9. All methods but ``"gls"`` are refitted 20 times for it.
+        The level of an interval for each proportion, such as 0.9 for 90%. All methods but ``"gls"`` are refitted 20
+        times for it.
     known_proportions
-        Measured proportions of some samples, such as from flow cytometry, which correct all samples: a samples x types
-        table or its key in ``obsm``, with NaN where nothing was measured. It may have fewer or coarser types.
+        Measured proportions of some samples, such as from flow cytometry, to calibrate all samples on: a samples x
+        types table or its key in ``obsm``, with NaN where nothing was measured. It may have fewer or coarser types.
     merge
         The reference's types behind a coarser label of ``known_proportions``, as ``{"T": ["CD4 T", "CD8 T"]}``. By
         default they are those whose names contain the label. The result keeps the fine types.
@@ -106,7 +107,7 @@ def deconvolve(
     copy
         Return a copy instead of writing to ``adata``.
     rng
-        Seed or generator for the methods that draw numbers.
+        Seed or generator for the methods that use random numbers.
 
     Returns
     -------
@@ -115,22 +116,30 @@ def deconvolve(
     ``obsm[key]``
         Proportions, samples x cell types, among the reference's types: rows sum to 1.
     ``obsm[key + "_lower"]``, ``obsm[key + "_upper"]``
-        Their bounds, with ``interval``.
+        The limits of their intervals, with ``interval``.
     ``varm[key]``
         The reference's profiles, genes x cell types: mean counts per cell, or the table's values. NaN for the genes
         that it lacks.
     ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``, ``obs[key + "_flagged"]``
-        How well each sample is reconstructed, the proportion that is none of the types, and whether to distrust it.
-        With ``interval``, ``_unexplained_lower`` and ``_unexplained_upper`` too; and ``_unexplained_rna`` where the
-        unknown cells have a size of their own.
+        Each sample's agreement with its fitted values, its estimated proportion of cell types that the reference lacks,
+        and whether it failed quality control. With ``interval``, ``_unexplained_lower`` and ``_unexplained_upper`` too;
+        and ``_unexplained_rna`` where the unknown cells have a size of their own.
     ``obs[key + "_size_factor"]``
         For expression, the median-of-ratios size factor, which the test of expression uses if genes are removed later.
     ``var[key + "_misfit"]``, ``var[key + "_other"]``
-        How badly the reference explains each gene, and the profile of what it lacks.
+        Each gene's lack of fit, and the expression profile of the content that the reference lacks.
     ``uns[key]``
         ``unit``, ``params``, ``n_genes`` fitted, the ``cell_size`` that proportions of RNA were divided by, the pairs
         of ``similar_types`` and, with ``interval``, the types' ``error_correlation``. ``matched_on`` says which
         gene names were matched, and ``reference`` has a ready reference's ``name``, ``citation`` and ``licence``.
+
+    See Also
+    --------
+    equimix.tl.iecp : Estimate proportions without a reference.
+    equimix.pp.reference : Build a reference from single cells once, to reuse it.
+    equimix.methods.GLS : The default method. Each published method's class cites its paper.
+    equimix.pl.summary : Plot the proportions and the quality of the fit.
+    equimix.tl.differential_abundance : Compare the proportions between groups.
 
     Examples
     --------

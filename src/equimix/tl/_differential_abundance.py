@@ -31,28 +31,29 @@ def differential_abundance(
     merge: Merge | None = None,
     relative_to: str | None = None,
 ) -> pd.DataFrame:
-    """Test whether each cell type's proportion differs between groups, or goes with a number.
+    """Test whether each cell type's proportion differs between groups, or changes with a numeric trait.
 
-    Proportions sum to 1, so a rise in one type lowers all others. ``relative_to`` tells the two apart. If
-    over a tenth of any sample is unexplained, ``other`` is a type and the proportions are of the whole sample.
+    The model is a quasi-likelihood regression with a log link and moderated sandwich standard errors. Proportions sum
+    to 1, so a rise in one type lowers all others; ``relative_to`` tests ratios, which it does not change. If over a
+    tenth of any sample is unexplained, ``other`` is a type and the proportions are of the whole sample.
 
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     by
-        A column of ``obs``: two or more groups, or numbers. The effect of a number is for one unit of it.
+        A column of ``obs``: two or more groups, or a numeric trait, whose effect is per unit.
     control
         The group that each other is compared with; by default the first category.
     covariates
         Columns of ``obs`` to adjust for. Numbers count as a trend, so store a batch as text or categories. The
         ``batch`` of the fit is always adjusted for.
     subject
-        A column of ``obs`` that says which samples are of one person or animal. It is a random effect, which
-        serves pairs, repeated visits and any mixture of them.
+        A column of ``obs`` that says which samples are of one person or animal. Their correlation is modelled, for
+        paired samples, repeated visits or a mixture of both.
     key
-        Which result; it may be left out if there is only one. Or your own proportions: a samples x types table, or its
-        name in ``obsm``.
+        The ``key_added`` of the result. It may be left out if there is only one. Or your own proportions: a samples x
+        types table, or its name in ``obsm``.
     merge
         Types to test as their sum, as ``{"T": ["CD4 T", "CD8 T"]}`` or ``{"CD4 T": "T", "CD8 T": "T"}``.
     relative_to
@@ -63,12 +64,23 @@ def differential_abundance(
     A row for each contrast and type. Nothing is written to ``adata``.
 
     ``cell_type``, ``contrast``, ``mean_share``
-        The contrast is ``"case vs control"``, or the name of a column of numbers.
+        The contrast is ``"case vs control"``, or the name of a numeric trait. The last is the type's mean proportion.
     ``log2_fold_change``, ``lower``, ``upper``
         The log2 ratio of the mean proportions, and its confidence interval. That covers at least 95%, and is widened
-        for the number of types so that it excludes zero just if ``qvalue`` is below 0.05.
+        for the number of types so that it excludes zero exactly when ``qvalue`` is below 0.05.
     ``pvalue``, ``qvalue``
-        The second is a false discovery rate over the contrast's types.
+        The q-value is adjusted for the false discovery rate over the contrast's types.
+
+    See Also
+    --------
+    equimix.pl.differential_abundance : Plot the proportions and fold changes.
+    equimix.pl.trends : Plot proportions against a numeric trait.
+    equimix.tl.differential_expression : Test for changes of expression within cell types.
+    equimix.io.write_report : Write the test and its methods paragraph as a page.
+
+    References
+    ----------
+    - Weighted q-values: Genovese, Roeder and Wasserman 2006, *Biometrika*. https://doi.org/10.1093/biomet/93.3.509
 
     Examples
     --------

@@ -32,27 +32,27 @@ def differential_expression(
 ) -> pd.DataFrame:
     """Test which genes, or methylation probes, change within each cell type, beyond any change in the proportions.
 
-    A type is tested for the genes of which it gives at least 2%, if it is among the eight that give most. Genes need
-    values in half of the samples, and probes in four fifths. If over a tenth of any sample is unexplained, ``other``
-    is a type.
+    A gene is tested in up to eight types, those that contribute most and at least 2% of its bulk expression. Genes must
+    be detected in half of the samples, and probes measured in four fifths. If over a tenth of any sample is
+    unexplained, ``other`` is a type.
 
     Parameters
     ----------
     adata
-        Samples that hold a result, with the linear values that it was fitted to.
+        Bulk samples with a result, and with the linear values that it was fitted to.
     by
-        A column of ``obs``: two or more groups, or numbers. The effect of a number is for one unit of it.
+        A column of ``obs``: two or more groups, or a numeric trait, whose effect is per unit.
     control
         The group that each other is compared with; by default the first category.
     covariates
         Columns of ``obs`` to adjust for. Numbers count as a trend, so store a batch as text or categories. The
         ``batch`` of the fit is always adjusted for.
     subject
-        A column of ``obs`` that says which samples are of one person or animal. It is a random effect, which
-        serves pairs, repeated visits and any mixture of them.
+        A column of ``obs`` that says which samples are of one person or animal. Their correlation is modelled, for
+        paired samples, repeated visits or a mixture of both.
     key
-        Which result; it may be left out if there is only one. Or your own proportions: a samples x types table, or its
-        name in ``obsm``.
+        The ``key_added`` of the result. It may be left out if there is only one. Or your own proportions: a samples x
+        types table, or its name in ``obsm``.
     merge
         Types to test as their sum, as ``{"T": ["CD4 T", "CD8 T"]}`` or ``{"CD4 T": "T", "CD8 T": "T"}``.
 
@@ -61,7 +61,8 @@ def differential_expression(
     A row for each contrast, gene and tested type, by contrast and rising ``qvalue``. Nothing is written to ``adata``.
 
     ``cell_type``, ``gene``, ``contrast``, ``part``
-        The last is the type's part of the gene in the average sample; NaN if the reference lacks the gene.
+        ``part`` is the fraction of the gene's bulk expression that comes from the type, in the average sample; NaN if
+        the reference lacks the gene.
     ``log2_fold_change``, ``lower``, ``upper``
         The change, if there is one in this type, and its 95% credible interval, which is extended to zero unless the
         verdict is ``"changed"``. Methylation has a ``beta_difference`` instead.
@@ -69,10 +70,21 @@ def differential_expression(
         The posterior probability of a change in this type and direction, and a false discovery rate over the
         contrast's whole table.
     ``gene_pvalue``, ``gene_qvalue``
-        The evidence that the gene changed in any type.
+        The test of whether the gene changed in any type.
     ``verdict``
-        At a rate of 0.05: ``"changed"``, ``"changed in another type"``, ``"changed, type unknown"`` or
+        At a false discovery rate of 0.05: ``"changed"``, ``"changed in another type"``, ``"changed, type unknown"`` or
         ``"no evidence"``.
+
+    See Also
+    --------
+    equimix.pl.differential_expression : Volcano plots of this table.
+    equimix.tl.differential_abundance : Test for changes in the proportions.
+    equimix.tl.cell_type_expression : Estimate each type's expression in each sample or group.
+
+    References
+    ----------
+    - Moderated variances: Smyth 2004, *Statistical Applications in Genetics and Molecular Biology*.
+      https://doi.org/10.2202/1544-6115.1027
 
     Examples
     --------

@@ -28,17 +28,17 @@ def evaluate(
     by: Literal["result", "cell_type", "sample", "entry"] = "result",
     merge: Mapping[str, str | Iterable[str]] | None = None,
 ) -> pd.DataFrame:
-    """Score results against known proportions, beside the guess that all types have equal proportions.
+    """Score results against known proportions, beside the baseline of equal proportions.
 
-    That guess is hard to beat where compositions vary little, so a result is only as good as its distance from it.
-    Types pair by name; the unnamed components of :func:`~equimix.tl.iecp` pair for the greatest summed correlation.
+    Where compositions are even and vary little, the baseline has a low error too, so judge a result against it. Types
+    are matched by name, and the unnamed components of :func:`~equimix.tl.iecp` by correlation.
 
     Parameters
     ----------
     adata
-        Samples that hold results.
+        Bulk samples with one or more results.
     key
-        Which results; by default all.
+        The results to score; by default all.
     truth
         An entry of ``obsm``, or a samples x types table. It may be in percent, need not sum to 1, and may have missing
         values. By default ``"truth"``, or a simulation's ``"truth_rna"`` for a result in proportions of RNA.
@@ -53,8 +53,9 @@ def evaluate(
     A tidy table with the column ``result`` (a key, or ``"equal shares"``) and, for each ``by``:
 
     ``"result"``
-        ``unit``; ``rmse`` over all entries; means over types of Pearson's ``r``, Lin's ``ccc`` and the ``angle`` in
-        degrees; ``sample_r``, the mean r within samples; ``sample_rmse``, the median of the samples' RMSE.
+        ``unit``; the root mean squared error ``rmse`` over all entries; means over types of Pearson's ``r``, Lin's
+        concordance ``ccc`` and the ``angle`` in degrees; ``sample_r``, the mean r within samples; ``sample_rmse``, the
+        median of the samples' RMSE.
     ``"cell_type"``
         ``cell_type``, the estimated type it is ``paired_with``, ``rmse``, ``r``, ``ccc``, ``angle``, and the mean
         ``error`` (estimate minus truth) and ``percent_error``.
@@ -62,6 +63,16 @@ def evaluate(
         ``sample``, ``rmse``, ``r``, ``ccc`` and ``angle``.
     ``"entry"``
         ``sample``, ``cell_type``, ``truth``, ``estimate``, ``error`` and ``percent_error``.
+
+    See Also
+    --------
+    equimix.pl.accuracy : Plot the estimates against the truth.
+    equimix.tl.benchmark : Compare methods and references on held-out donors.
+    equimix.sim.mixtures : Simulate samples of known composition.
+
+    References
+    ----------
+    - The concordance correlation coefficient: Lin 1989, *Biometrics*. https://doi.org/10.2307/2532051
 
     Examples
     --------

@@ -63,8 +63,9 @@ def iecp(
 ) -> AnnData | None:
     """Estimate cell types' proportions and profiles from bulk samples alone.
 
-    A back end factorises the samples, which gives proportions of RNA. Equilibration on the consistently expressed genes
-    (CEGs) turns them into proportions of cells.
+    ``method`` factorises the expression matrix, which gives proportions of RNA. Cell types differ in their RNA per
+    cell, so *equilibration* then rescales the profiles until the consistently expressed genes (CEGs) are equal in all
+    types. That gives proportions of cells.
 
     Parameters
     ----------
@@ -79,22 +80,22 @@ def iecp(
         short, overlap or hold wrong genes. A type whose genes are not expressed gets zero. The built-in lists
         know their genes' usual levels, and work from one sample up.
     covariates
-        Columns of ``obs``, such as batch or sex, whose effects on the genes are removed first. A difference in
-        composition between their groups stays. Numbers count as a trend, so store a batch as text or categories.
+        Columns of ``obs``, such as batch or sex, whose effects on the genes are removed first. Differences in
+        composition between their groups are kept. Numbers count as a trend, so store a batch as text or categories.
     method
         ``"minvol"``, which chooses between our ``"simplex"`` and ``"markers"``, or either of those; the published
         ``"cam3"``, ``"toast"``, ``"prede"``, ``"reffreeewas"`` or ``"cdseq"``; a configured method from
         :mod:`equimix.methods`; or a function ``f(x, n_types)``. That gets a samples x genes array and returns samples x
         types proportions, or a tuple of them and types x genes profiles.
     equilibrate
-        ``True`` is our rule, ``"published"`` the paper's, and ``False`` the back end alone. Our rule leaves
+        ``True`` is our rule, ``"published"`` the paper's, and ``False`` the factorisation alone. Our rule leaves
         methylation as it is.
     modality
         ``"methylation"`` takes beta values, which may be missing. It is the default for CpG probes.
     normalize
-        What to do first, as in :func:`equimix.pp.normalize`. Beta values are never scaled to equal totals.
+        The normalisation, as in :func:`equimix.pp.normalize`. Beta values are never scaled to equal totals.
     interval
-        The coverage of bounds on each proportion, such as 0.9. The published methods are refitted 20 times.
+        The level of an interval for each proportion, such as 0.9 for 90%. The published methods are refitted 20 times.
     known_profiles
         Some of the types, as a types x genes table or a :class:`~equimix.Reference`; for our methods and ``"prede"``.
     known_proportions
@@ -104,8 +105,9 @@ def iecp(
         The genes to fit in each round, instead of the method's own choice: how many of the most variable, or a
         function that gets the round's samples x genes array and returns positions or a boolean mask.
     threshold, max_rounds, burn_in, choose
-        For ``equilibrate="published"``: the cosine above which a gene is a CEG; the most rounds; how many of the first
-        cannot be chosen; and whether to choose the round with most CEGs or with least error.
+        For ``equilibrate="published"``: the cosine similarity above which a gene is a CEG; the maximum number of
+        rounds; how many initial rounds cannot be chosen; and whether to choose the round with most CEGs or with least
+        error.
     layer
         The layer that holds the values; ``None`` is ``X``.
     scale
@@ -128,22 +130,35 @@ def iecp(
     ``obsm[key]``
         Proportions, samples x types, rows summing to 1. Known types come first, then ``component_1`` and so on.
     ``obsm[key + "_lower"]``, ``obsm[key + "_upper"]``
-        Their bounds, with ``interval``.
+        The limits of their intervals, with ``interval``.
     ``varm[key]``
         Profiles, all genes x types, in the unit of the normalised samples: those, divided by ``obs[key + "_scale"]``,
         are about ``obsm[key] @ varm[key].T``. For methylation they are beta values.
     ``var[key + "_ceg"]``, ``var[key + "_ceg_score"]``
-        The genes that anchored the chosen round (without equilibration, those that score above ``threshold``), and
-        every gene's cosine to equal expression in all types.
+        The CEGs of the chosen round (without equilibration, those that score above ``threshold``), and every gene's
+        cosine similarity to equal expression in all types.
     ``obs[key + "_scale"]``, ``obs[key + "_fit"]``, ``obs[key + "_unexplained"]``
         Each sample's equilibration factor, its correlation with its reconstruction (for expression, of square roots)
         and the proportion of it that is none of the types, as in :func:`deconvolve`.
     ``obs[key + "_size_factor"]``
         As in :func:`deconvolve`.
     ``uns[key]``
-        ``unit``, ``params``, ``history`` (``round``, ``n_ceg``, ``error`` and ``chosen`` for each round), ``stop``
-        (why the loop ended) and the method's own details, such as the ``model`` that ran. With ``markers``, the
-        table ``markers`` says of each whether it was ``measured`` and ``held``.
+        ``unit``, ``params``, ``history`` (``round``, ``n_ceg``, ``error`` and ``chosen`` for each round), ``stop`` (why
+        the loop ended) and the method's own details, such as the ``model`` that ran. With ``markers``, the table
+        ``markers`` says of each whether it was ``measured`` and ``held`` (supported by the data, and so used).
+
+    See Also
+    --------
+    equimix.tl.deconvolve : Estimate proportions from a reference.
+    equimix.tl.choose_n_types : Estimate the number of cell types.
+    equimix.tl.markers : List each fitted type's marker genes.
+    equimix.tl.name_types : Name the fitted types.
+    equimix.methods.Minvol : The default method. Each published method's class cites its paper.
+
+    References
+    ----------
+    - IECP: Du, Yu, Herrington, Wang and Wang, "IECP: iterative equilibration of cell-type expression profiles improves
+      accuracy of reference-free deconvolution", *Bioinformatics*.
 
     Examples
     --------
@@ -153,7 +168,7 @@ def iecp(
     >>> bulk.obsm["iecp"].shape
     (30, 5)
 
-    Any factorisation can be the back end:
+    Any factorisation can be the method:
 
     >>> from sklearn.decomposition import NMF
     >>> def nmf(x, n_types):

@@ -38,15 +38,15 @@ def markers(
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     n_genes
-        The most markers of a type; ``None`` is no limit.
+        The maximum number of markers for a type; ``None`` is no limit.
     n_top
         First keep only this many of the best genes over all types.
     min_score
-        The least cosine.
+        The minimum score, the cosine similarity to expression in one type only.
     norm_quantiles
         Consider the genes whose profiles' norm lies between these quantiles. By default the lowest genes, which
         together give 1% of the samples' signal, are left out: their profiles are mostly noise.
@@ -56,8 +56,18 @@ def markers(
 
     Returns
     -------
-    A row a marker, by type and falling score: ``cell_type``, ``gene``, ``score``, ``rank`` within the type and
+    A row for each marker, by type and falling score: ``cell_type``, ``gene``, ``score``, ``rank`` within the type and
     ``expression``, the type's profile value. Of equal scores the more highly expressed gene comes first.
+
+    See Also
+    --------
+    equimix.pl.markers : Plot the markers as a heatmap.
+    equimix.tl.name_types : Name components by known markers.
+    equimix.datasets.markers : Known markers of common tissues.
+
+    References
+    ----------
+    - COT: Lu et al. 2022, *Bioinformatics Advances*. https://doi.org/10.1093/bioadv/vbac037
 
     Examples
     --------
@@ -128,9 +138,9 @@ def profiles(adata: AnnData, key: str | None = None, *, gene_length: str | None 
     Parameters
     ----------
     adata
-        Samples that hold a result.
+        Bulk samples, after :func:`equimix.tl.deconvolve` or :func:`equimix.tl.iecp`.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     gene_length
         A column of ``var`` with the genes' effective lengths, for a fit to read counts. The profiles are then
         transcripts per million.
@@ -138,6 +148,11 @@ def profiles(adata: AnnData, key: str | None = None, *, gene_length: str | None 
     Returns
     -------
     Cell types x genes, under the types' true names.
+
+    See Also
+    --------
+    equimix.pp.reference : Use the table as a reference for other samples.
+    equimix.tl.cell_type_expression : Each type's expression in each sample or group.
 
     Examples
     --------

@@ -49,15 +49,16 @@ def name_types(
     Parameters
     ----------
     adata
-        Samples that hold a result of :func:`~equimix.tl.iecp`.
+        Bulk samples, after :func:`~equimix.tl.iecp`.
     source
         Marker genes by type, as ``{"T cell": ["CD3D", "CD3E"]}``; a :class:`~equimix.Reference`, a ready one's
         name or a types x genes table; or your own decision, as ``{"component_1": "T cell"}``.
     key
-        Which result; it may be left out if there is only one.
+        The ``key_added`` of the result. It may be left out if there is only one.
     min_score
-        The least score for a name. For markers it is the fraction of their expression that the component holds, from 0
-        (as of any gene) to 1 (all). For a reference it is the correlation of what sets the two profiles apart.
+        The minimum score for a name. For markers it is their specificity to the component, from 0 (that of an average
+        gene) to 1 (expressed nowhere else). For a reference it is the correlation of the two profiles' deviations from
+        the other types.
     use_cell_size
         Also turn the proportions into those of cells by the reference's cell sizes, as CDSeq does, in place of
         equilibration. Every component must then find a name, which need not be its best match.
@@ -66,8 +67,13 @@ def name_types(
 
     Returns
     -------
-    ``None``, or the copy. The columns of ``obsm[key]``, its bounds and ``varm[key]`` are renamed, and
+    ``None``, or the copy. The columns of ``obsm[key]``, its intervals and ``varm[key]`` are renamed, and
     ``uns[key]["naming"]`` lists each component's ``best_match`` and its ``score``.
+
+    See Also
+    --------
+    equimix.tl.markers : List each component's marker genes, to name it yourself.
+    equimix.tl.iecp : With ``markers``, the types are named as they are fitted.
 
     Examples
     --------

@@ -32,11 +32,11 @@ def separability(
     max_spillover: float = 0.2,
     rng: Seed = 0,
 ) -> pd.DataFrame:
-    """Say which cell types of a reference can be told apart, before any bulk is at hand.
+    """Test which cell types of a reference can be told apart, without bulk samples.
 
     Pure samples of each type are deconvolved with a reference that has not seen them: held-out donors where the type
     has several, else held-out cells, and for a table its own profiles with noise. Real bulk is harder, so take the
-    spill-over as the least to expect.
+    spill-over as a lower bound.
 
     Parameters
     ----------
@@ -56,6 +56,11 @@ def separability(
     beta values) over the 2,000 genes that differ most between types; ``spillover``, the proportion of a pure sample of
     ``cell_type`` that is given to ``other`` (or kept, where they are the same); and ``merge``, the advice to pass the
     pair to :meth:`equimix.Reference.merge_types`.
+
+    See Also
+    --------
+    equimix.pl.reference : Plot this table.
+    equimix.Reference.merge_types : Merge the types that cannot be told apart.
 
     Examples
     --------

@@ -47,18 +47,19 @@ def train(
     mask_var: str | Bools | None = None,
     rng: Seed = 0,
 ) -> TrainedGLS | Network:
-    """Keep what a cohort teaches a method, so that each later sample has one answer, alone or in any company.
+    """Fit a model to a cohort once, so that a later sample's estimate does not depend on the samples beside it.
 
     Parameters
     ----------
     adata
-        Bulk samples of the tissue and platform to come. For ``"gls"``, twenty or more that span the usual compositions.
+        Training samples, of the same tissue and platform as the later ones. For ``"gls"``, twenty or more that span the
+        usual compositions.
     reference
         As in :func:`deconvolve`. The networks need single cells.
     method
         ``"gls"``, or one of the networks ``"scaden"`` and ``"dissect"``, which need the ``deep`` extra.
     batch, known_proportions, merge, unit
-        As in :func:`deconvolve`, for ``"gls"``: the model keeps each batch's factors, and the calibration.
+        As in :func:`deconvolve`, for ``"gls"``: the model keeps the batch effects, and the calibration.
     modality, coverage, layer, scale, mask_var, rng
         As in :func:`deconvolve`.
 
@@ -66,6 +67,12 @@ def train(
     -------
     A ``method`` for :func:`deconvolve`. Its ``write`` saves it for :func:`equimix.io.read_model`. Nothing is written
     to ``adata``.
+
+    See Also
+    --------
+    equimix.io.read_model : Open a saved model.
+    equimix.methods.TrainedGLS : The model for ``"gls"``.
+    equimix.methods.Network : The model for ``"scaden"`` and ``"dissect"``.
 
     Examples
     --------

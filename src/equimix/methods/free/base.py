@@ -31,7 +31,12 @@ class Lineage:
 
 @dataclass(frozen=True, eq=False)
 class FreeProblem:
-    """What a reference-free method is given."""
+    """What a reference-free method is given.
+
+    See Also
+    --------
+    equimix.methods.FreeMethod : How to write a method.
+    """
 
     #: Samples x genes, float64, linear, and not to be changed. NaN marks a missing methylation probe.
     x: Floats
@@ -70,7 +75,12 @@ class FreeProblem:
 
 @dataclass(frozen=True, eq=False)
 class FreeFit:
-    """What a reference-free method returns: ``x`` is about ``proportions @ profiles.T``."""
+    """What a reference-free method returns: ``x`` is about ``proportions @ profiles.T``.
+
+    See Also
+    --------
+    equimix.methods.FreeMethod : How to write a method.
+    """
 
     #: Samples x types, as the method defines them; rows need not sum to 1.
     proportions: Floats
@@ -85,7 +95,12 @@ class FreeFit:
 
 
 class FreeMethod(Method, ABC):
-    """The base of the back ends of :func:`equimix.tl.iecp`. Subclass it as a frozen dataclass of settings.
+    """The base of the methods of :func:`equimix.tl.iecp`. Subclass it as a frozen dataclass of settings.
+
+    See Also
+    --------
+    equimix.methods.FreeProblem : What ``fit`` is given.
+    equimix.methods.FreeFit : What it returns.
 
     Examples
     --------

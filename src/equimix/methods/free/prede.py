@@ -21,16 +21,25 @@ _LARGEST = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Prede(FreeMethod):
-    """Alternating least squares to convergence, with any known profiles held fixed (Qin et al. 2020).
+    """PREDE: alternating least squares to convergence, with any known profiles held fixed.
 
     Parameters
     ----------
     max_iter
-        The most iterations.
+        The maximum number of iterations.
     tol
         Stop once the residual sum of squares moves by less than this, on data scaled to a maximum of 100.
     n_genes
         Fit this many genes, those of greatest ``sd / (mean + max(x))``; ``None`` fits all.
+
+    See Also
+    --------
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.RefFreeEWAS : The same model, stopped early.
+
+    References
+    ----------
+    - PREDE: Qin et al. 2020, *PLoS Computational Biology*. https://doi.org/10.1371/journal.pcbi.1008452
 
     Examples
     --------

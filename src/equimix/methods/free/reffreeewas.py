@@ -22,7 +22,7 @@ _RESAMPLE_ITERATIONS = 5
 
 @dataclass(frozen=True, kw_only=True)
 class RefFreeEWAS(FreeMethod):
-    """A few rounds of alternating least squares from clustered samples (Houseman et al. 2016).
+    """RefFreeEWAS: a few rounds of alternating least squares, started from clusters of samples.
 
     Parameters
     ----------
@@ -33,6 +33,15 @@ class RefFreeEWAS(FreeMethod):
     bounded
         Cap expression profiles at the largest value in the data, as the original does inside IECP. Methylation
         profiles always end at 1.
+
+    See Also
+    --------
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.Toast : Adds a choice of genes.
+
+    References
+    ----------
+    - RefFreeEWAS: Houseman et al. 2016, *BMC Bioinformatics*. https://doi.org/10.1186/s12859-016-1140-4
 
     Examples
     --------

@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Toast(FreeMethod):
-    """RefFreeEWAS, refitted on the genes that differ most between the types that it found (Li and Wu 2019).
+    """TOAST: RefFreeEWAS, refitted on the genes that differ most between the types that it found.
 
     Parameters
     ----------
@@ -47,6 +47,15 @@ class Toast(FreeMethod):
         Choose among this many genes, those whose ``log(1 + x / max(x))`` varies most; ``None`` is all.
     bounded
         As in :class:`RefFreeEWAS`.
+
+    See Also
+    --------
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.RefFreeEWAS : The fit that it repeats.
+
+    References
+    ----------
+    - TOAST: Li and Wu 2019, *Genome Biology*. https://doi.org/10.1186/s13059-019-1778-0
 
     Examples
     --------

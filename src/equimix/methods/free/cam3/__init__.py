@@ -39,7 +39,7 @@ class Scatter:
 
 @dataclass(frozen=True, kw_only=True)
 class Cam3(FreeMethod):
-    """Find marker genes as the corners of the genes' scatter, and read the proportions from them (Wang et al. 2016).
+    """CAM3.0: find marker genes as the corners of the genes' scatter, and estimate the proportions from them.
 
     Parameters
     ----------
@@ -55,6 +55,16 @@ class Cam3(FreeMethod):
         While there are more centres than this, merge those whose cosine is above that.
     fast
         Choose which centre to add or drop by an approximation, instead of trying each.
+
+    See Also
+    --------
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.Simplex : Our model of the same geometry.
+
+    References
+    ----------
+    - CAM: Wang et al. 2016, *Scientific Reports*. https://doi.org/10.1038/srep18909
+    - CAM3.0: Wu et al. 2024, *Bioinformatics*.
 
     Examples
     --------

@@ -30,7 +30,7 @@ _COUNTS_PER_TASK = 2**15
 
 @dataclass(frozen=True, kw_only=True)
 class CDSeq(FreeMethod):
-    """Latent Dirichlet allocation of reads to cell types, by Gibbs sampling (Kang et al. 2019).
+    """CDSeq: latent Dirichlet allocation of reads to cell types, by Gibbs sampling.
 
     Parameters
     ----------
@@ -42,6 +42,15 @@ class CDSeq(FreeMethod):
         Scale the fitted genes to this many reads in the average sample. ``None`` takes the values as counts.
     n_genes
         Fit this many of the most variable genes; ``None`` fits all.
+
+    See Also
+    --------
+    equimix.tl.iecp : Runs this method.
+    equimix.tl.name_types : Convert to proportions of cells by a reference's cell sizes.
+
+    References
+    ----------
+    - CDSeq: Kang et al. 2019, *PLoS Computational Biology*. https://doi.org/10.1371/journal.pcbi.1007510
 
     Examples
     --------

@@ -26,6 +26,12 @@ class Minvol(PreparedMethod):
     markers it is enough that the other variation is batches, or that the corners look like cell types. It has no
     settings, and draws random numbers only for intervals.
 
+    See Also
+    --------
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.Simplex : Minimum-volume factorisation.
+    equimix.methods.Markers : A factor model of marker genes.
+
     Examples
     --------
     >>> import numpy as np

@@ -47,8 +47,9 @@ class Markers(PreparedMethod):
 
     See Also
     --------
-    Simplex : For samples that differ only in their composition.
-    Minvol : Chooses between the two.
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.Simplex : For samples that differ only in their composition.
+    equimix.methods.Minvol : Chooses between the two.
 
     Examples
     --------

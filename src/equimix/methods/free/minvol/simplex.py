@@ -44,8 +44,9 @@ class Simplex(PreparedMethod):
 
     See Also
     --------
-    Markers : For cohorts that vary in more than their composition.
-    Minvol : Chooses between the two.
+    equimix.tl.iecp : Runs this method.
+    equimix.methods.Markers : For cohorts that vary in more than their composition.
+    equimix.methods.Minvol : Chooses between the two.
 
     Examples
     --------
