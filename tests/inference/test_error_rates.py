@@ -55,6 +55,26 @@ def test_induced_genes_are_found_and_few_others(study):
     assert len(found - planted) < 0.1 * len(found)
 
 
+@pytest.mark.parametrize("form", ["TPM", "PCR duplicates"])
+def test_shallow_cases_are_not_called_when_a_molecule_is_not_one_read(form):
+    bulk, rng = cohort((30, 30), depth=(1e6, 5e3), induced=4), np.random.default_rng(0)
+    if form == "TPM":
+        bulk.X = 1e6 * closure(bulk.X / rng.lognormal(0, 0.8, bulk.n_vars))
+    else:
+        bulk.X = bulk.X + rng.negative_binomial(np.maximum(bulk.X, 1), 1 / 8) * (bulk.X > 0)
+    found, planted = called(bulk), set(PROFILES.columns[PLANTED])
+    assert len(found & planted) > 0.6 * len(planted)
+    assert len(found - planted) < 0.1 * len(found)
+
+
+def test_genes_that_no_sample_expresses_do_not_make_the_libraries_shallow():
+    bulk = cohort((6, 6), depth=(3e5, 3e5), induced=2)
+    padded = as_bulk(np.pad(bulk.X, [(0, 0), (0, 3000)]), [*bulk.var_names, *(f"silent{n}" for n in range(3000))])
+    padded.obs = bulk.obs[["group"]]
+    em.tl.deconvolve(padded, PROFILES, unit="rna")
+    assert called(padded) == called(bulk) != set()
+
+
 @pytest.mark.filterwarnings("ignore:The reference explains")
 def test_a_change_in_the_unknown_content_is_put_there_although_purity_differs():
     bulk = cohort((30, 30), other=(0.3, 0.6), induced=3)

@@ -10,9 +10,10 @@ import pandas as pd
 
 from .._adata.regroup import has_notable_other, other_name, unknown_rna
 from .._adata.store import Result
+from .._utils.matrix import row_blocks
 from .._utils.messages import InputError
 from .._utils.parallel import thread_map
-from .._utils.reads import are_counts, read_size
+from .._utils.reads import are_counts, molecule_size
 from .._utils.types import Bools, Floats, Ints
 from ..inference.constants import DIFFERENTIAL
 from ..inference.links import Identity, Log
@@ -63,10 +64,6 @@ def read_responses(adata: AnnData, result: Result, merge: Merge | None) -> Teste
         values[:, rows] = block.T
         if reads is not None:
             read_values[:, rows] = 1 / np.maximum(reads.T, 1)
-        elif fitted.assay.has_library_size:  # scaled counts still have their zeros, and their least value is one read
-            read_values[rows] = np.where(are_counts(block), 1, read_size(block) * ~block.all(axis=1, keepdims=True))[
-                :, 0
-            ]
 
     list(thread_map(read, fitted.samples.blocks(), "Reading"))
     if not fitted.assay.has_library_size:
@@ -80,6 +77,7 @@ def read_responses(adata: AnnData, result: Result, merge: Merge | None) -> Teste
     sizes, size_error = read_size_factors(result, fitted.samples, fitted.shares, profiles, other)
     scale = (1e6 / sizes).astype(np.float32)
     values = values if len(genes) == adata.n_vars else values[genes]
+    read_values = _molecule_sizes(values)
     values *= scale
     profiles = 1e6 * profiles[:, genes]
     is_known = np.asarray(profiles.any(axis=0))
@@ -88,6 +86,19 @@ def read_responses(adata: AnnData, result: Result, merge: Merge | None) -> Teste
         Log(), values, read_values * scale, profiles=profiles.astype(np.float32), size_error=size_error, **mixing
     )
     return Tested(responses, list(cell_types), genes, is_known)
+
+
+def _molecule_sizes(values: Floats) -> Floats:
+    """The scale of each sample's counting noise, from the tested genes x samples.
+
+    Only their zeros are due to sampling: genes that no sample expresses would make a deep library look shallow.
+    """
+
+    def estimate(samples: slice) -> Floats:
+        block = np.ascontiguousarray(values[:, samples].T)
+        return np.maximum(molecule_size(block), are_counts(block))[:, 0]
+
+    return np.concatenate(list(thread_map(estimate, row_blocks(*values.T.shape))), dtype=np.float32)
 
 
 def _with_remainder(result: Result) -> tuple[list[str], Floats | None]:
