@@ -67,6 +67,18 @@ def test_shallow_cases_are_not_called_when_a_molecule_is_not_one_read(form):
     assert len(found - planted) < 0.1 * len(found)
 
 
+@pytest.mark.parametrize("is_programme", [True, False], ids=["a programme of few genes", "a batch of all genes"])
+def test_a_hidden_factor_that_overlaps_between_groups_is_a_response_only_in_few_genes(is_programme):
+    bulk, rng = cohort((30, 30)), np.random.default_rng(0)
+    loadings = rng.normal(0, 0.2, bulk.n_vars) * (not is_programme)
+    loadings[PLANTED] += rng.choice([-0.5, 0.5], len(PLANTED)) * is_programme
+    activity = (bulk.obs["group"] == "b").to_numpy() + rng.normal(0, 0.7, bulk.n_obs)
+    bulk.X = bulk.X * np.exp(np.outer(activity, loadings))
+    found, planted = called(bulk), set(PROFILES.columns[PLANTED] if is_programme else ())
+    assert len(found & planted) >= 0.9 * len(planted)
+    assert len(found - planted) <= 2 + 0.1 * len(found)
+
+
 def test_genes_that_no_sample_expresses_do_not_make_the_libraries_shallow():
     bulk = cohort((6, 6), depth=(3e5, 3e5), induced=2)
     padded = as_bulk(np.pad(bulk.X, [(0, 0), (0, 3000)]), [*bulk.var_names, *(f"silent{n}" for n in range(3000))])

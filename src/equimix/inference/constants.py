@@ -54,6 +54,10 @@ class Differential:
     max_factors: int = 10
     #: A factor's difference between groups is chance unless it is significant at this level, over all factors.
     chance_level: float = 0.01
+    #: A difference beyond chance is a gene programme's, and no batch's, unless this fraction of the genes, those that
+    #: follow it least, show that fraction of it.
+    central_genes: float = 0.7
+    least_central_difference: float = 0.5
     #: A factor that varies alike in both groups, within this ratio of variances, and whose groups overlap, being less
     #: than that far apart in units of its norm within them, is a nuisance all the same.
     max_variance_ratio: float = 3

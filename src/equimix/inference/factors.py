@@ -18,7 +18,8 @@ def hidden_factors(model: LinearModel, values: Floats, proportions: Floats, othe
 
     The residuals cannot show how a factor differs between groups. That comes from a robust regression of the genes'
     effects on their loadings, as in RUV-4 and CATE (Wang et al., 2017). Beyond chance, such a difference counts as the
-    factor's only if the factor varies alike and overlaps in both groups. Otherwise it is the response itself.
+    factor's only if it shows in most genes, and the factor varies alike and overlaps in both groups. Otherwise it is
+    the response itself.
     """
     base, tested = model.without_contrast(), _tested_directions(model, proportions)
     axes, residuals = base.residuals(tested), base.residuals(values)
@@ -40,8 +41,8 @@ def hidden_factors(model: LinearModel, values: Floats, proportions: Floats, othe
     loadings = residuals.T @ vectors[:, :count] if is_wide else vectors[:, :count] * np.sqrt(variances)
     # The constant takes up what the size factors left of a shift of all genes.
     columns = np.column_stack([loadings, 1 / spreads])
-    differences = np.array([cauchy_regression(columns, row / spreads)[:-1] for row in effects])
-    differences /= 1 - noise / variances  # noise in the loadings attenuates the regression
+    reliability = 1 - noise / variances  # noise in the loadings attenuates the regression
+    differences = np.array([_differences(columns, row / spreads, reliability, freedom) for row in effects])
 
     scores, upper = (residuals @ loadings / variances)[: len(values)], model.contrast > model.contrast.mean()
     ratios = scores[upper].var(axis=0) / (scores[~upper].var(axis=0) + 1e-12)
@@ -55,6 +56,24 @@ def hidden_factors(model: LinearModel, values: Floats, proportions: Floats, othe
     weights = loadings / variances / spreads[:, None]
     factors = values @ weights + tested @ (differences - effects @ weights)
     return np.asarray((factors - factors.mean(axis=0)) / factors.std(axis=0))
+
+
+def _differences(columns: Floats, effects: Floats, reliability: Floats, freedom: float) -> Floats:
+    """The factors' differences along one tested direction, without that of a gene programme.
+
+    A batch moves most genes, so those that load little on it show the same difference as all. If they do not, and the
+    difference is beyond chance (Hotelling's test), it lies in a minority of the genes and is the response.
+    """
+    differences, count = cauchy_regression(columns, effects)[:-1] / reliability, len(reliability)
+    spare = freedom - count + 1
+    if special.fdtrc(count, spare, differences @ differences * spare / count) > CONSTANTS.chance_level:
+        return differences
+    fitted = np.abs(columns[:, :-1] @ differences)
+    genes = fitted <= np.quantile(fitted, CONSTANTS.central_genes)
+    central = cauchy_regression(columns[genes], effects[genes])[:-1] / reliability
+    lost = differences - central  # along it, other factors' differences do not dilute the comparison
+    is_widespread = central @ lost > CONSTANTS.least_central_difference * differences @ lost
+    return differences if is_widespread else central
 
 
 def _tested_directions(model: LinearModel, proportions: Floats) -> Floats:
