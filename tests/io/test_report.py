@@ -63,7 +63,7 @@ def test_the_methods_say_what_ran(bulk):
 
 def test_calibration_and_warnings_are_reported(bulk, cells):
     with pytest.warns(em.EquimixWarning, match="No `donor` column"):
-        em.tl.deconvolve(bulk, cells, known_proportions=bulk.obsm["truth"][:5])
+        em.tl.deconvolve(bulk, cells, donor=None, known_proportions=bulk.obsm["truth"][:5])
     bulk.write_h5ad("result.h5ad")
     em.io.write_report(ad.read_h5ad("result.h5ad"), "report.html")
     assert "were calibrated on" in section("Methods")

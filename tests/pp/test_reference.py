@@ -133,11 +133,34 @@ def test_linear_fractional_values_are_taken(cells, expected):
         em.pp.reference(cells, **COLUMNS)
 
 
-def test_weak_data_work_and_say_what_it_costs(cells):
+@pytest.mark.parametrize("column", ["donor", "donor_id"])
+def test_the_usual_column_of_donors_is_used_unasked(cells, column, tmp_path):
+    bulk, named = em.sim.pseudobulk(cells, by="donor"), em.pp.reference(cells, donor="donor")
+    cells.obs = cells.obs.rename(columns={"donor": column})
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    assert_same(em.pp.reference(cells), named)
+    assert em.io.read_reference(tmp_path / "cells.h5ad").donors == named.donors
+    assert em.sim.split_donors(cells).test.n_obs == 3
+    fits = [em.tl.deconvolve(bulk, source, copy=True).obsm["deconv"] for source in (cells, named)]
+    pd.testing.assert_frame_equal(*fits)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.2], ids=["sorted bulk", "deep single cells"])
+def test_the_depth_of_libraries_is_no_cell_size(expected, dropout):
+    rng, types = np.random.default_rng(0), np.repeat(expected.cell_types, 12)
+    means = expected.profiles.div(expected.profiles.sum(axis=1), axis=0).loc[types].to_numpy()
+    counts = rng.poisson(means * np.geomspace(1e6, 9e6, len(types))[:, None]) * (rng.random(means.shape) >= dropout)
+    obs = pd.DataFrame({"cell_type": types, "donor": np.arange(len(types)) % 3}).rename(index=str)
+    rows = ad.AnnData(counts, obs, expected.var)
+    assert (em.pp.reference(rows).cell_size is None) == (not dropout)
+    assert len(em.pp.reference(rows, cell_size=dict.fromkeys(types, 1)).donors) == 3
+
+
+def test_weak_data_work_and_say_what_it_costs(cells, caplog):
     with pytest.warns(em.EquimixWarning, match="No `donor` column"):
-        assert em.pp.reference(cells).donors == ["unknown"]
-    with pytest.warns(em.EquimixWarning, match="from one donor"):
-        em.pp.reference(cells[cells.obs["donor"] == "d1"], donor="donor")
+        assert em.pp.reference(cells, donor=None).donors == ["unknown"]
+    em.pp.reference(cells[cells.obs["donor"] == "d1"], donor="donor")
+    assert "from one donor" in caplog.text
     cells.obs["cell_type"] = ["rare", "rare", None, " ", *cells.obs["cell_type"][4:]]
     cells.obs["donor"] = [*cells.obs["donor"].cat.codes[:-1], np.nan]
     with pytest.warns(em.EquimixWarning) as caught:

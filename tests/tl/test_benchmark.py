@@ -84,7 +84,7 @@ def test_real_bulk_in_percent_with_coarser_labels(cells):
     truth = bulk.obsm.pop("truth")
     measured = 90 * pd.DataFrame({"a/b": truth["type_1"] + truth["type_2"], "type_3": truth["type_3"]})[::-1]
     options = {"bulk": bulk, "truth": measured, "merge": {"a/b": ["type_1", "type_2"]}, "methods": "nnls"}
-    table = em.tl.benchmark(cells, **options)
+    table = em.tl.benchmark(cells, donor=None, **options)
     assert len(table) == 16
     np.testing.assert_allclose(table.query("cell_type == 'type_3'")["truth"], 0.9 * truth["type_3"])
     assert "deconv" not in bulk.obsm

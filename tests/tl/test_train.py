@@ -42,7 +42,7 @@ def test_a_sample_has_one_answer_alone_in_company_and_from_a_file(bulk, referenc
 def test_a_sample_from_another_platform_is_flagged(bulk):
     model, foreign = em.tl.train(bulk, KNOWN, method="gls"), bulk[:2].copy()
     foreign.X[1] *= np.random.default_rng(1).lognormal(0, 0.7, 2000)
-    with pytest.warns(em.EquimixWarning, match="'1' are unlike") as caught:
+    with pytest.warns(em.EquimixWarning, match=r"are unlike the rest of their cohort \('1'\)") as caught:
         assert apply(foreign, model).obs["deconv_flagged"].tolist() == [False, True]
     assert caught[0].filename == __file__
 

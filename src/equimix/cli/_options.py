@@ -100,7 +100,7 @@ table = together(
 )
 labels = together(
     click.option("--cell-type", metavar="COLUMN", help="The cells' column of types.  [default: cell_type]"),
-    click.option("--donor", metavar="COLUMN", help="The cells' column of donors."),
+    click.option("--donor", metavar="COLUMN", help="The cells' column of donors, if not donor or donor_id."),
     click.option("--condition", metavar="COLUMN", help="The cells' column of conditions."),
 )
 bulk_reading = together(

@@ -18,6 +18,7 @@ from .._adata.genes import are_probes
 from .._utils.messages import InputError, Parameter, listing, require_choice, warn
 from .._utils.types import Scale
 from ..datasets._convert import is_ready
+from ..pp._columns import chosen
 from ..pp._reference import Reference
 from ..reference import is_saved_reference, read_fields
 from ._anndata import is_anndata, open_cells, read_anndata
@@ -37,7 +38,7 @@ def read_reference(
     path: PathLike,
     *,
     cell_type: str | None = None,
-    donor: str | None = None,
+    donor: str | None = "auto",
     condition: str | None = None,
     cell_size: Mapping[str, float] | pd.Series | None = None,
     study: str | None = None,
@@ -87,11 +88,10 @@ def read_reference(
     check_options(genes_in, decimal)
     given = {"cell_type": cell_type, "donor": donor, "condition": condition, "cell_size": cell_size, "layer": layer}
     given |= {"study": study, "scale": scale}
-    options = {name: value for name, value in given.items() if value is not None}
     with open_source(path, genes_in=genes_in, decimal=decimal, sheet=sheet, labels=labels) as source:
         if not isinstance(source, Reference):
-            return pp.reference(source, **options)  # type: ignore[arg-type]
-    if options:
+            return pp.reference(source, **given)  # type: ignore[arg-type]
+    if options := chosen(given):
         named = tuple((", " * bool(place), Parameter(name)) for place, name in enumerate(options))
         raise InputError(f"{path} is a finished reference, which ", named, " cannot change. Leave them out.")
     return source

@@ -28,7 +28,8 @@ from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Scale, Seed
 from ..reference import UNKNOWN, Reference
 from ..reference.platforms import join
-from ._sizes import are_empty, are_libraries, without_depth, without_normalising
+from ._columns import chosen, find_column
+from ._sizes import are_all_libraries, are_empty, are_libraries, without_depth, without_normalising
 from ._table import Sizes, from_table, positive, sizes_by_type
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def summarise(
         return from_table(source, pd.DataFrame(index=source.columns.astype(str)), cell_size, scale)
     require_cells(source)
     require_count(max_cells, "max_cells")
-    cell_type = "cell_type" if cell_type is None else cell_type
+    cell_type, donor = "cell_type" if cell_type is None else cell_type, find_column(source, "donor", donor)
     types = read_types(source, cell_type)
     if len(types.categories) == source.n_obs or assay_of(find_modality(in_memory(source.var), None, scale)).is_bounded:
         sizes = read_column(source, cell_size).set_axis(list(types)) if isinstance(cell_size, str) else cell_size
@@ -87,6 +88,10 @@ def summarise(
     sizes = read_column(source, cell_size) if isinstance(cell_size, str) else cell_size
     one_pass = partial(_one_pass, counts, labels, sizes, isinstance(cell_size, str), max_cells, rng)
     built, totals = one_pass(studies)
+    colors = {name: color for name, color in type_colors(source, cell_type).items() if name in types.categories}
+    if sizes is None and are_all_libraries(built, totals):
+        logger.warning("The reference's rows are bulk libraries rather than cells, so they are averaged to a table.")
+        return replace(_as_tables(built), colors=colors)
     if (is_library := are_libraries(totals)).any():
         warn(
             f"{is_library.sum():,} rows have over 50 times the median cell's counts, so they were taken for libraries "
@@ -95,11 +100,7 @@ def summarise(
         studies = studies.add_categories(_SORTED)
         studies[is_library] = _SORTED
         built = one_pass(studies)[0]
-    built = replace(
-        built,
-        colors={name: color for name, color in type_colors(source, cell_type).items() if name in types.categories},
-    )
-    built = _one_study(built)
+    built = _one_study(replace(built, colors=colors))
     _tell_limits(built)
     return built
 
@@ -162,8 +163,17 @@ def _one_study(built: Reference) -> Reference:
     return join(studies) if len(studies) > 1 else next(iter(studies.values()))
 
 
+def _as_tables(built: Reference) -> Reference:
+    """Each study's mean profiles, joined."""
+    parts = {
+        str(name): built._take(rows) for name, rows in built.groups.groupby("study", observed=True).indices.items()
+    }
+    studies = {name: from_table(one.profiles, one.var, None, "linear") for name, one in parts.items()}
+    return join(studies) if len(studies) > 1 else next(iter(studies.values()))
+
+
 def _refuse_unused(**columns: str | None) -> None:
-    if given := [name for name, value in columns.items() if value is not None]:
+    if given := chosen(columns):
         raise InputError(
             f"{listing(given)} can be used only with single cells in an AnnData. A table has a row for each cell "
             "type, named by its index, and a column for each gene."
@@ -201,14 +211,15 @@ def _choose_cells(codes: Ints, quotas: Ints, rng: np.random.Generator) -> Ints:
 def _tell_limits(built: Reference) -> None:
     names = np.array(built.cell_types)
     limits: list[Part] = []
-    if len(built.donors) == 1:
-        no_column = ("No ", Parameter("donor"), " column was given")
-        cause = no_column if built.donors == [UNKNOWN] else "All cells are from one donor"
-        limits.append(
-            (cause, ", so variation between donors is unknown: expect larger errors and too narrow intervals.")
+    if built.donors == [UNKNOWN]:
+        pooled = (
+            " column was given, so the cells are pooled. If they are of several donors, name it for smaller errors."
         )
+        limits.append(("No ", Parameter("donor"), pooled))
+    elif len(built.donors) == 1:
+        logger.warning("All cells of the reference are from one donor, so variation between donors is unknown.")
     elif (is_single := built._donors_per_type() == 1).any():
-        limits.append(f"Only one donor has {listing(names[is_single])}, so that donor's traits pass for the type's.")
+        limits.append(f"Only one donor has {listing(names[is_single])}, so type and donor are confounded: add donors.")
     if (few := built.n_cells < _FEW_CELLS).any():
         noisy = f"There are fewer than {_FEW_CELLS} cells of {listing(names[few])}, which makes their estimates noisy; "
         limits.append((noisy, Function("Reference.merge_types"), " can pool them with a related type."))

@@ -88,7 +88,7 @@ def reference(
     source: AnnData | pd.DataFrame,
     *,
     cell_type: str | None = None,
-    donor: str | None = None,
+    donor: str | None = "auto",
     condition: str | None = None,
     study: str | None = None,
     cell_size: Sizes | None = None,
@@ -105,11 +105,13 @@ def reference(
     ----------
     source
         Single cells, or a cell types x genes table of expression or beta values. Rows of a table that share a name
-        are averaged. An AnnData with one row for each type, or of CpG probes, counts as a table.
+        are averaged. An AnnData with one row for each type, or of CpG probes, counts as a table. So does one of sorted
+        bulk or pseudo-bulk libraries, unless ``cell_size`` is given: their totals are no cell sizes.
     cell_type
         The ``obs`` column of cell types; by default ``"cell_type"``. Cells without a label are left out.
     donor, condition
-        ``obs`` columns. With donors, methods learn which genes vary between people.
+        ``obs`` columns. With donors, methods learn which genes vary between people. ``"auto"`` takes ``donor`` or
+        ``donor_id`` if there is one, and ``None`` pools the cells.
     study
         An ``obs`` column of studies or assays, which are put on one scale as by :meth:`equimix.Reference.concat`.
     cell_size

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._adata.cells import Counts
 from .._utils.matrix import closure, evenly_spaced, indicator
-from .._utils.messages import warn
+from .._utils.messages import logger
 from .._utils.types import Bools, Floats, Ints
 from ..reference import Reference
 from ..reference.depth import GUESSED_SIZE, cell_sizes, common_levels, libraries_of, linked
@@ -18,6 +18,11 @@ from ..reference.platforms import warn_of_guessed_sizes
 # A barcode is empty below this fraction of its type's upper quartile, and a row is a whole library
 # above this many medians.
 _EMPTY, _LIBRARY = 0.01, 50
+# Rows of this median total are all libraries if they lack less than that fraction of the genes of which their type
+# predicts so many reads.
+_LIBRARY_TOTAL, _MOST_DROPOUT, _SURE_READS = 5e4, 0.02, 20
+# A type and donor has no more libraries than this, on average.
+_MOST_REPLICATES = 20
 # Depth is taken out once it changes one type's size against another's by this factor.
 _CONFOUNDED = 1.5
 # Raw totals vary more than this between cells: the standard deviation of their logarithms.
@@ -33,6 +38,17 @@ def are_empty(totals: Floats, types: Ints) -> Bools:
 def are_libraries(totals: Floats) -> Bools:
     """Sorted bulk among single cells."""
     return totals > _LIBRARY * np.median(totals[totals > 0])
+
+
+def are_all_libraries(built: Reference, totals: Floats) -> bool:
+    """Whether the rows are sorted bulk or pseudo-bulk: few, deep, and without the dropouts of single cells."""
+    if np.median(totals[totals > 0]) < _LIBRARY_TOTAL or built.groups["n_cells"].mean() > _MOST_REPLICATES:
+        return False
+    assert built.cell_groups is not None
+    some = evenly_spaced(len(built.cell_groups), 200)
+    rows, profiles = built.cells[some].toarray(), closure(built.type_sums)[built.type_codes[built.cell_groups[some]]]
+    is_sure = profiles * rows.sum(axis=1, keepdims=True) > _SURE_READS
+    return bool(np.sum(is_sure & (rows == 0)) < _MOST_DROPOUT * is_sure.sum())
 
 
 def without_normalising(built: Reference, counts: Counts, totals: Floats) -> Reference:
@@ -71,7 +87,7 @@ def without_depth(built: Reference) -> Reference:
     elif np.ptp(np.log(sizes * built.n_cells / built.type_sums.sum(axis=1))) < np.log(_CONFOUNDED):
         return built
     else:
-        warn("The donors differ both in sequencing depth and in their types, so their counts were put on one depth.")
+        logger.info("The donors differ in sequencing depth and in their types, so their counts were put on one depth.")
     return built._scaled(
         (np.bincount(libraries, sizes[built.type_codes] * n_cells) / np.bincount(libraries, own))[libraries]
     )

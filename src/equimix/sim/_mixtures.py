@@ -15,6 +15,7 @@ from .._utils.matrix import closure, indicator, require_memory, row_blocks
 from .._utils.messages import InputError, Parameter, Phrase, listing, require_choice
 from .._utils.modality import assay_of
 from .._utils.types import Floats, Ints, Modality, Seed
+from ..pp._columns import find_column
 from ..reference import UNKNOWN, Reference, known_names, mixing
 from ._bulk import shared_annotations, simulated_bulk
 from ._compositions import Design, per_sample, read_design
@@ -22,7 +23,6 @@ from ._compositions import Design, per_sample, read_design
 if TYPE_CHECKING:
     from anndata import AnnData
 
-_USUAL_COLUMNS = {"donor": ("donor", "donor_id"), "condition": ("condition", "disease")}
 _MOST_CELLS = 10**7
 _MOST_READS = 10**12
 
@@ -229,9 +229,7 @@ def _pools(cells: AnnData, columns: dict[str, str | None], types: pd.Categorical
     """Each labelled cell's combination of donor and condition."""
     labels = {}
     for role, column in columns.items():
-        if column == "auto":
-            column = next((name for name in _USUAL_COLUMNS[role] if name in cells.obs.columns), None)
-        origin = read_origin(cells, column, UNKNOWN)
+        origin = read_origin(cells, find_column(cells, role, column), UNKNOWN)
         labels[role] = pd.Categorical.from_codes(np.where(types.codes < 0, -1, origin.codes), dtype=origin.dtype)
     return group_cells(labels)[0]
 

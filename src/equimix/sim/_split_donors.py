@@ -14,6 +14,7 @@ from .._adata.cells import group_cells, read_labels
 from .._utils.matrix import indicator
 from .._utils.messages import Function, InputError, Parameter, listing, require_count, warn
 from .._utils.types import Ints, Seed
+from ..pp._columns import chosen, find_column
 from ..reference import UNKNOWN, Reference
 from ._bulk import sample_names, shared_annotations, simulated_bulk
 
@@ -41,7 +42,7 @@ def split_donors(
     cells: AnnData | Reference,
     *,
     cell_type: str | None = None,
-    donor: str | None = None,
+    donor: str | None = "auto",
     condition: str | None = None,
     n_reference: int | None = None,
     n_test: int | None = None,
@@ -114,15 +115,15 @@ class Cohort:
     @classmethod
     def of(cls, source: AnnData | Reference, **options: str | None) -> Cohort:
         """From cells and the options of ``pp.reference``, or from a finished reference."""
-        given = {name: value for name, value in options.items() if value is not None}
         if isinstance(source, Reference):
-            if given:
+            if given := chosen(options):
                 raise InputError(
                     f"{listing(given)} cannot change a finished Reference. Pass them to ", Function("pp.reference"), "."
                 )
             return cls(source, None, {})
-        columns = {role: given[role] for role in ("donor", "condition") if role in given}
-        return cls(pp.reference(source, max_cells=_CELLS_KEPT, **given), source, columns)  # type: ignore[arg-type]
+        reference = pp.reference(source, max_cells=_CELLS_KEPT, **options)  # type: ignore[arg-type]
+        columns = {"donor": find_column(source, "donor", options["donor"]), "condition": options["condition"]}
+        return cls(reference, source, {role: column for role, column in columns.items() if column is not None})
 
     @cached_property
     def _grouping(self) -> tuple[Ints, pd.DataFrame]:

@@ -32,6 +32,7 @@ from .._utils.types import Scale, Seed, Unit
 from ..datasets._genes import translate
 from ..methods.based.base import BasedMethod
 from ..methods.based.music2 import Music2
+from ..pp._columns import find_column
 from ..reference import Reference, renaming
 from ..sim._split_donors import ALL, Cohort, Plan
 from ._deconvolve import as_based_method, deconvolve
@@ -51,7 +52,7 @@ def benchmark(
     cells: AnnData | Reference,
     *,
     cell_type: str | None = None,
-    donor: str | None = None,
+    donor: str | None = "auto",
     condition: str | None = None,
     methods: Any = "gls",
     bulk: AnnData | None = None,
@@ -177,7 +178,8 @@ def benchmark(
             cell_types=cohort.reference.cell_types,
             translate=translate,
         )
-        test = _Test.of_bulk(bulk, merge_truth(known, labels), donor or "donor", column)
+        donors = cohort.columns.get("donor") or find_column(bulk, "donor", "auto") or "donor"
+        test = _Test.of_bulk(bulk, merge_truth(known, labels), donors, column)
     is_seen = test.origin["donor"].isin(cohort.samples["donor"].astype(str)) & (len(cohort.reference.donors) > 1)
     if bulk is not None and is_seen.any() and isinstance(cells, Reference) and not cohort.has_conditions:
         warn(

@@ -12,7 +12,7 @@ import pandas as pd
 from .._adata.check import check_interval, find_modality
 from .._adata.measured import as_fractions, read_measured
 from .._adata.store import Result, check_target, write_result
-from .._utils.messages import Parameter, listing, recorded_warnings, require_choice, warn
+from .._utils.messages import Parameter, Phrase, listing, recorded_warnings, require_choice, warn
 from .._utils.types import Bools, Floats, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod
@@ -45,7 +45,7 @@ def deconvolve(
     known_proportions: str | pd.DataFrame | None = None,
     merge: Mapping[str, str | Iterable[str]] | None = None,
     cell_type: str | None = None,
-    donor: str | None = None,
+    donor: str | None = "auto",
     condition: str | None = None,
     cell_size: Mapping[str, float] | pd.Series | None = None,
     layer: str | None = None,
@@ -247,12 +247,16 @@ def _tell_limits(result: Result, unit: Unit, flags: Mapping[str, Bools], samples
         )
     if len(similar := result.details["similar_types"]):
         warn(
-            f"Some types are too alike to tell apart well: {listing(map(' and '.join, similar))}. Their sum is better "
-            "known than how it divides."
+            f"Some types are too alike to tell apart well: {listing(map(' and '.join, similar))}. Each pair's sum is "
+            "more reliable than either: report or test that, with ",
+            Phrase("`merge=` of `get.proportions` and the tests", "`equimix compare --merge`"),
+            ".",
         )
     if (flagged := result.obs["flagged"]).any():
-        reasons = "; ".join(f"{listing(samples[own])} {reason}" for reason, own in flags.items() if own.any())
+        reasons = "; ".join(
+            f"those that {reason} ({listing(samples[own])})" for reason, own in flags.items() if own.any()
+        )
         warn(
-            f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly, so do not trust their "
-            f"proportions: {reasons}. Check their tissue, quality and scale."
+            f"The reference explains {flagged.sum():,} of {len(samples):,} samples poorly, so their proportions are "
+            f"unreliable: {reasons}. Check their tissue, quality and scale, or leave them out."
         )

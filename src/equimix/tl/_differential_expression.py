@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._adata.design import read_design
 from .._utils.matrix import require_memory
-from .._utils.messages import listing, warn
+from .._utils.messages import Parameter, listing, warn
 from .._utils.parallel import serial_blas
 from ..inference.differential import VERDICTS, compare_expression
 from ._compared import Merge, read_compared
@@ -110,7 +110,11 @@ def differential_expression(
             tables.append(table)
     table = table if len(tables) == 1 else pd.concat(tables, ignore_index=True)
     if untested := np.delete(cell_types, table["cell_type"].unique()).tolist():
-        warn(f"{listing(untested)} give too little of any gene to be tested.")
+        warn(
+            f"{listing(untested)} give too little of any gene to be tested. Pool them by ",
+            Parameter("merge", ...),
+            ".",
+        )
     table["cell_type"] = pd.Categorical.from_codes(table["cell_type"], pd.Index(cell_types))
     table["verdict"] = pd.Categorical.from_codes(table["verdict"], pd.Index(VERDICTS))
     table["gene"] = adata.var_names[genes[table["gene"]]]

@@ -23,6 +23,7 @@ from .._utils.types import Bools, Floats, Ints, Modality, Scale
 from ..datasets._genes import translate
 from ..methods.based.base import BasedProblem
 from ..methods.lineages import LineageGenes, lineage_table
+from ..pp._columns import chosen
 from ..reference import Reference
 from ..reference.platforms import has_platforms, on_platform_of
 
@@ -93,13 +94,12 @@ class Matched:
 
 
 def as_reference(source: Reference | AnnData | pd.DataFrame | str | PathLike[str], **options: Any) -> Reference:
-    """A finished or named reference as it is, or one built with the options that are not ``None``."""
-    given = {name: value for name, value in options.items() if value is not None}
+    """A finished or named reference as it is, or one built with these options."""
     if isinstance(source, str | PathLike):
-        return io.read_reference(source, **given)
+        return io.read_reference(source, **options)
     if not isinstance(source, Reference):
-        return pp.reference(source, **given)
-    if given:
+        return pp.reference(source, **options)
+    if given := chosen(options):
         raise InputError(
             f"{listing(given)} cannot change a finished Reference. Pass them to ", Function("pp.reference"), " instead."
         )

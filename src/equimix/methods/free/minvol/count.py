@@ -57,7 +57,7 @@ def assess_counts(problem: FreeProblem, candidates: Sequence[int] | None = None)
         if ratios.max() > PREPARATION.safe_ratio * remainder:
             return TypeCount(candidates, ratios, counts == chosen, chosen)
         plausible = (counts <= size) | (not reached_noise) | (size <= counts.min())
-        cause = f"{chosen} fits best, but no gap in the spectrum leads down to noise"
+        cause = f"{chosen} fits best, but no gap between principal components separates signal from noise"
     elif n_batches := _n_batches(genes, subspace):
         chosen, plausible = size, (size - n_batches <= counts) & (counts <= size)
         cause = f"they hold {size} components, but {n_batches} may be a batch effect, without markers"
