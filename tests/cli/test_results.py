@@ -67,7 +67,7 @@ def test_quality_and_report_say_why_and_keep_names_as_text():
     parser.feed(Path("report.html").read_text())
     assert "script" not in tags
     assert texts.count(TAG) == 5
-    assert "shares 600 of their 600 genes" in " ".join(texts)
+    assert "600 genes, 600 were in the reference" in " ".join(texts)
 
 
 def test_messages_name_commands():

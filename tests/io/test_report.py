@@ -9,6 +9,7 @@ from pathlib import Path
 import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
@@ -158,3 +159,14 @@ def test_the_page_in_a_browser(bulk, tmp_path, width):
     assert seen["overflow"] == 0
     assert seen["active"] == 1  # the probe
     assert {TAG, *bulk.obs_names} <= {*seen["cells"]}
+
+
+def test_the_methods_say_when_built_in_markers_were_used():
+    lists, rng = em.datasets.markers("brain"), np.random.default_rng(0)
+    owners = np.repeat(np.arange(len(lists)), [len(genes) for genes in lists.values()])
+    marked = 2000 * rng.dirichlet(np.full(len(lists), 3), 20)[:, owners]
+    names = [*(gene for genes in lists.values() for gene in genes), *(f"G{number}" for number in range(500))]
+    samples = ad.AnnData(rng.poisson(np.hstack([marked, np.full((20, 500), 200)])), var=pd.DataFrame(index=names))
+    em.tl.iecp(samples, markers="brain")
+    em.io.write_report(samples, "report.html")
+    assert f"For {len(lists)} types, prior expression levels" in section("Methods")

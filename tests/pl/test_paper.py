@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 
 import equimix as em
 from tests.pl.test_plots import drawn_text, with_result
+from tests.planted import mixtures
 
 
 def cohort(n_samples, n_types):
@@ -91,12 +92,28 @@ def test_a_volcano_follows_its_data_and_keeps_names_apart():
     figure.draw_without_rendering()
     (ax,) = figure.axes
     assert 2 < ax.get_ylim()[1] < 3
-    assert "No gene is called in B" in figure.get_suptitle()
+    assert "No significant gene in B" in figure.get_suptitle()
     boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 4
 
 
 def test_no_finding_is_one_panel_that_says_so():
     (ax,) = em.pl.differential_expression(genes([0.5] * 7)).axes
-    assert "No gene is called in any of 2 types" in ax.get_title()
+    assert "No significant gene in any of 2 types" in ax.get_title()
     assert sum(bar.get_height() for bar in ax.patches) == 7
+
+
+def test_methylation_is_drawn_as_beta_values_of_probes():
+    bulk, profiles = mixtures("methylation")
+    em.tl.deconvolve(bulk, profiles, modality="methylation")
+    ax = em.pl.markers(bulk)
+    probes = [label.get_text() for label in ax.get_xticklabels()]
+    np.testing.assert_allclose(ax.images[0].get_array(), profiles[probes], rtol=1e-6)
+    assert em.pl.fit(bulk).axes[-1].get_title() == "Probes explained worst"
+
+
+def test_numbered_groups_are_named_with_their_column():
+    bulk = cohort(12, 4)
+    bulk.obs["disease"] = [0.0, 1.0] * 6
+    legend = em.pl.proportions(bulk, groupby="disease", kind="types").get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["disease = 0", "disease = 1"]

@@ -34,6 +34,12 @@ if TYPE_CHECKING:
 
 _LISTED_GENES = 50
 _IMAGE_DPI, _PIXELS_PER_INCH = 200, 125
+_SUMMARY_CAPTION = (
+    "(a) Each sample's composition. (b) Each type's proportions. A box shows the median and quartiles, with whiskers "
+    "from the 5th to the 95th percentile; a grey curve is a fitted trend, without a test. (c) Quality control, if the "
+    "result has any: each sample's correlation with its fitted values, and how much of it the types leave unexplained. "
+    "Flagged samples are red."
+)
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1"><title>Cell-type proportions</title><style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; max-width: 62em; margin: 2em auto;
@@ -42,6 +48,7 @@ img { display: block; max-width: 100%; margin: 1em 0 } h2 { margin-top: 1.8em }
 div { max-height: 42em; overflow: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2em .8em; text-align: left; overflow-wrap: normal; border-bottom: 1px solid #ddd }
 td { white-space: nowrap } th { position: sticky; top: 0; background: #f3f3f3; vertical-align: bottom }
+th { z-index: 1 } th:first-child { left: 0; z-index: 2 } td:first-child { position: sticky; left: 0; background: white }
 @media print { body { font-size: 9pt } div { max-height: none; overflow: visible } td { white-space: normal }
   th, td { padding: .1em .3em } th { position: static } h2 { break-after: avoid } }
 </style><h1>Cell-type proportions</h1>"""
@@ -126,6 +133,7 @@ def report_page(
         result, quality = read_result(adata, key := resolve_key(adata, key)), quality_table(adata, key)
         warnings = [str(text) for text in result.details.get("warnings", ())]
         parts.append(_image(partial(pl.summary, adata, key, groupby=groupby), "Each sample's composition and fit"))
+        parts.append(_paragraph(_SUMMARY_CAPTION))
         if result.function:
             methods.append(describe_fit(adata, result, adata.uns[key]["version"]))
     parts += _cautions(result, quality, warnings + (comparison.warnings if comparison else []))
@@ -140,7 +148,10 @@ def report_page(
     parts += ["<h2>Proportions, in percent</h2>", _paragraph(_about_proportions(result))]
     parts.append(_table(percentages(result, adata.obs_names)))
     if quality is not None and result.obs:
-        parts += ["<h2>Quality of each sample</h2>", _table(quality)]
+        parts += [
+            "<h2>Quality of each sample</h2>",
+            _table(_spaced(quality.drop(columns="size_factor", errors="ignore"))),
+        ]
     parts += ["<h2>Inputs and settings</h2>", _table(_settings(result, inputs or {}))]
     return "\n".join(parts)
 
@@ -200,7 +211,11 @@ def _precision(result: Result) -> Iterator[str]:
 
 
 def _about_proportions(result: Result) -> str:
-    text = "Among these types" + (", without 'other', which the figures include." if has_notable_other(result) else ".")
+    text = "Each row gives the proportions among these types."
+    if has_notable_other(result):
+        text += (
+            " So does the table of precision. The figures and tests are of the whole sample, which includes 'other'."
+        )
     if result.bounds is not None and result.params.get("interval"):
         text += f" Brackets give {percent(result.params['interval'])} intervals."
     return text
@@ -225,8 +240,12 @@ def _table(table: pd.DataFrame, numbers: str = "{:.3f}") -> str:
 
 
 def _test_table(table: pd.DataFrame) -> str:
-    """With headings that can wrap, so that the q-values stay in view."""
-    return _table(table.rename(columns=lambda name: name.replace("_", " ")), "{:.3g}")
+    return _table(_spaced(table), "{:.3g}")
+
+
+def _spaced(table: pd.DataFrame) -> pd.DataFrame:
+    """With headings that can wrap, so that the last columns stay in view."""
+    return table.rename(columns=lambda name: name.replace("_", " "))
 
 
 def _image(draw: Callable[[], Figure], description: str) -> str:

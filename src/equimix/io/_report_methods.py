@@ -75,11 +75,8 @@ def _with_reference(adata: AnnData, result: Result) -> Iterator[str]:
     if about:
         yield f"The reference {' and '.join(about)}."
     if "n_genes" in details:
-        markers = f", of which {details['n_markers']:,} were used as markers" if "n_markers" in details else ""
-        yield (
-            f"With the samples {'it' if about else 'the reference'} shares {details['n_genes']:,} of their "
-            f"{adata.n_vars:,} {columns}{markers}."
-        )
+        markers = f", and {details['n_markers']:,} were used as markers" if "n_markers" in details else ""
+        yield f"Of the samples' {adata.n_vars:,} {columns}, {details['n_genes']:,} were in the reference{markers}."
     if params.get("options", {}).get("trained_beforehand"):
         yield "The model was trained beforehand, and applied unchanged to these samples."
     if batch := params.get("batch"):
@@ -93,8 +90,8 @@ def _with_reference(adata: AnnData, result: Result) -> Iterator[str]:
         yield "The estimates were not calibrated against measured proportions."
     if has_notable_other(result):
         yield (
-            f"A median of {np.median(result.obs['unexplained']):.0%} of a sample was attributed to none of the "
-            "reference's types; figures and tests count it as the type 'other'."
+            f"Content that the reference lacks was estimated at a median of {np.median(result.obs['unexplained']):.0%} "
+            "per sample, and is counted as the type 'other' in figures and tests."
         )
     if "flagged" in result.obs:
         yield f"Quality control flagged {int(np.sum(result.obs['flagged'])):,} of {_count(adata.n_obs, 'sample')}."
@@ -108,12 +105,20 @@ def _without(adata: AnnData, result: Result) -> Iterator[str]:
             f"Of {_count(len(markers), 'marker')} given for {_count(markers['cell_type'].nunique(), 'type')}, "
             f"{markers['measured'].sum():,} were measured and {markers['held'].sum():,} were supported by the data."
         )
+        if n_built_in := result.details.get("n_built_in"):
+            yield (
+                f"For {_count(n_built_in, 'type')}, prior expression levels and proportions came from the built-in "
+                "marker lists, which are model-labelled."
+            )
     elif params.get("n_known"):
         yield f"Prior knowledge was given for {_count(params['n_known'], 'type')}."
     if len(covariates := list(params.get("covariates", ()))):
         yield f"The fit was adjusted for {_and(covariates)}."
     if params.get("equilibrate"):
-        yield "The types' profiles were equilibrated after IECP (Du, Yu, Herrington, Wang and Wang, Bioinformatics)."
+        yield (
+            "The types' profiles were equilibrated on consistently expressed genes, following IECP (Du, Yu, "
+            "Herrington, Wang and Wang, Bioinformatics)."
+        )
     if "naming" in result.details:
         yield "Components were named afterwards by their best match to known types."
 
@@ -145,9 +150,10 @@ def describe_comparison(
     )
     if has_genes:
         sentences.append(
-            f"Changes of {result.assay.columns} within types were tested with moderated variances (Smyth, 2004; "
-            "doi:10.2202/1544-6115.1027) and assigned to types by their posterior probabilities, at a false discovery "
-            "rate of 0.05."
+            f"Changes of {result.assay.columns} within types were tested by robust quasi-likelihood regression with "
+            "moderated variances (Smyth, 2004; doi:10.2202/1544-6115.1027), adjusted "
+            f"for {_and([*adjusted, 'the proportions', 'hidden factors'])}. They were assigned to types by their "
+            "posterior probabilities, at a false discovery rate of 0.05."
         )
     return " ".join(sentences)
 

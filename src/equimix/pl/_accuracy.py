@@ -73,7 +73,7 @@ def accuracy(
     baseline = metrics.by_column(known.to_numpy(), equal)["rmse"]
     right.vlines(baseline, np.arange(len(names)) - 0.4, np.arange(len(names)) + 0.4, color="black")
     style.label_y(right, names)
-    right.set(xlabel="RMSE", title="Error by type (lines: equal guess)")
+    right.set(xlabel="RMSE", title="Error by type\n(lines: equal proportions for all)")
     return figure
 
 

@@ -225,8 +225,9 @@ def differential_expression(table: pd.DataFrame, *, contrast: str | None = None,
     table = table[table["contrast"] == contrast]
     by_type = {str(name): rows for name, rows in table.groupby("cell_type", observed=True)}
     shown = {name: rows for name, rows in by_type.items() if (rows["verdict"] == "changed").any()}
+    noun = "probe" if effect == "beta_difference" else "gene"
     if not shown:
-        return _no_finding(table, contrast)
+        return _no_finding(table, contrast, noun)
     per_row = -(-len(shown) // -(-len(shown) // (4 if len(shown) <= 16 else 5)))
     n_rows = -(-len(shown) // per_row)
     figure, axes = style.panels(
@@ -236,16 +237,19 @@ def differential_expression(table: pd.DataFrame, *, contrast: str | None = None,
     quantity = {"log2_fold_change": "log2 fold change", "beta_difference": "Difference in beta value"}[effect]
     for place, (ax, (name, rows)) in enumerate(zip(axes, shown.items(), strict=True)):
         _volcano(ax, rows.assign(x=rows[effect]), n_labels, size)
-        ax.set_title(style.wrapped(f"{name} ({(rows['verdict'] == 'changed').sum():,})", size[0]), fontsize=7)
+        ax.set_title(
+            style.wrapped(f"{name} ({(rows['verdict'] == 'changed').sum():,}\N{NO-BREAK SPACE}changed)", size[0]),
+            fontsize=7,
+        )
         ax.set_ylabel("" if place % per_row else "\N{MINUS SIGN}log10 q")
         if place >= len(axes) - per_row:
             ax.set_xlabel(quantity + ("" if " vs " in contrast else " per unit"))
-    kinds = {"changed here": style.ALERT, "type unknown": _UNPLACED, "not called": style.FAINT}
+    kinds = {"changed here": style.ALERT, "changed, type unknown": _UNPLACED, "not significant": style.FAINT}
     style.legend_below(figure, {kind: Line2D([], [], color=c, marker="o", linestyle="") for kind, c in kinds.items()})
     title = style.wrapped(contrast, figure.get_figwidth() - 0.6)
     if rest := [name for name in by_type if name not in shown]:
         names = ", ".join(rest) if len(rest) <= 6 else f"the other {len(rest)} types"
-        title += "\n" + style.wrapped(f"No gene is called in {names}", figure.get_figwidth() - 0.6)
+        title += "\n" + style.wrapped(f"No significant {noun} in {names}", figure.get_figwidth() - 0.6)
     figure.suptitle(title)
     return figure
 
@@ -288,21 +292,26 @@ def _name_genes(ax: Axes, rows: pd.DataFrame, size: tuple[float, float]) -> None
                     va="center",
                     fontsize="x-small",
                     in_layout=False,
-                    bbox={"pad": 0, "facecolor": "white", "alpha": 0.6, "linewidth": 0},
+                    bbox={"pad": 0, "facecolor": "white", "alpha": 0.85, "linewidth": 0},
                     arrowprops=line | {"relpos": (int(right < 0), 0.5)} if above else None,
                 )
                 break
 
 
-def _no_finding(table: pd.DataFrame, contrast: str) -> Figure:
+def _no_finding(table: pd.DataFrame, contrast: str, noun: str) -> Figure:
     """The genes' p-values, which tell a study without a signal from one with too little power to place it."""
     figure, (ax,) = style.panels(1, COLUMNS[0], 2.5)
     pvalues = table.drop_duplicates("gene")["gene_pvalue"].dropna()
     ax.hist(pvalues, np.linspace(0, 1, 21).tolist(), color=style.FAINT, edgecolor="white", linewidth=0.4)
     ax.axhline(len(pvalues) / 20, color=style.INK, linestyle="--", linewidth=0.8, label="expected without any change")
     ax.legend(frameon=False, loc="upper right")
-    ax.set(xlim=(0, 1), ylim=(0, 1.2 * ax.get_ylim()[1]), xlabel="p-value of a change in any type", ylabel="Genes")
-    lines = [style.wrapped(contrast, 2.8), f"No gene is called in any of {table['cell_type'].nunique()} types"]
+    ax.set(
+        xlim=(0, 1),
+        ylim=(0, 1.2 * ax.get_ylim()[1]),
+        xlabel="p-value of a change in any type",
+        ylabel=f"{noun.capitalize()}s",
+    )
+    lines = [style.wrapped(contrast, 2.8), f"No significant {noun} in any of {table['cell_type'].nunique()} types"]
     if n_unplaced := table["gene"][table["verdict"] == "changed, type unknown"].nunique():
         lines.append(f"{n_unplaced:,} changed in a type that cannot be named")
     ax.set_title("\n".join(lines))

@@ -69,7 +69,10 @@ def fit(adata: AnnData, key: str | None = None, *, n_genes: int = 15) -> Figure:
         misfit = np.nan_to_num(result.var["misfit"].astype(np.float64))
         worst = np.argsort(-np.abs(misfit), kind="stable")[: min(n_genes, max(1, np.count_nonzero(misfit)))]
         axes[-1].barh(range(len(worst)), misfit[worst], color=style.INK)
-        axes[-1].set(xlabel="Residual (above 0: more in the bulk)", title="Genes explained worst")
+        residual = (
+            "Beta value, observed \N{MINUS SIGN} fitted" if result.assay.is_bounded else "log2 (observed / fitted)"
+        )
+        axes[-1].set(xlabel=residual, title=f"{result.assay.columns.capitalize()} explained worst")
         style.label_y(axes[-1], adata.var_names[worst].tolist())
     return figure
 
@@ -106,12 +109,13 @@ def draw_ranked(ax: Axes, adata: AnnData, result: Result, measure: str) -> None:
         fontsize="x-small",
         in_layout=False,
         bbox=box,
+        zorder=2.2,  # above the points, below the axes' lines
     )
     # A fixed least range keeps small differences from looking alarming.
     span = max(0.2 if is_fit else 0.25, 1.05 * np.nanmax(shortfall), min(1, 1.5 * shortfall[len(order) // 5]))
     ax.set_ylim((1 - span, 1) if is_fit else (0, span))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     unexplained = "Unexplained proportion" if result.estimates_unknown else "Relative residual"
-    ax.set(xlabel="Samples, ranked", ylabel="Fit" if is_fit else unexplained)
+    ax.set(xlabel="Samples, ranked", ylabel="Fit (correlation)" if is_fit else unexplained)
     verdict = f"Fit: {flagged.sum():,} of {adata.n_obs:,} flagged" if "flagged" in result.obs else "Fit"
     ax.set_title(verdict if is_fit else "Unexplained")

@@ -182,7 +182,7 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
 
     Returns
     -------
-    The axes of a heatmap of types x genes.
+    The axes of a heatmap of types x genes. For methylation it shows the probes' beta values.
 
     See Also
     --------
@@ -218,8 +218,13 @@ def markers(adata: AnnData, key: str | None = None, *, n_genes: int | None = Non
         min(5, 0.16 * len(names)) + 0.8 + style.text_width(genes),
     )
     ax = style.panel(ax, *size)
-    table = pd.DataFrame(closure(profiles[rows]).T, index=names, columns=genes)
-    style.heatmap(ax, table, "Proportion of expression", limits=(0, 1), cmap="Purples")
+    # A probe marks a type as often by being unmethylated, which its part of a sum would not show.
+    values, label = (
+        (profiles[rows], "Beta value")
+        if result.assay.is_bounded
+        else (closure(profiles[rows]), "Proportion\nof expression")
+    )
+    style.heatmap(ax, pd.DataFrame(values.T, index=names, columns=genes), label, limits=(0, 1), cmap="Purples")
     ax.set_xticks(
         range(len(genes)),
         map(style.literal, genes),

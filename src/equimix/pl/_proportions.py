@@ -104,6 +104,8 @@ def proportions(
             _label_trait(ax, trait[order], str(groupby))
         elif adata.n_obs <= _NAMED_SAMPLES:
             _label_samples(ax, centres, adata.obs_names[order].tolist())
+        if has_whiskers(result) and (level := result.params.get("interval")):
+            ax.set_xlabel(f"{ax.get_xlabel()}\nWhiskers: {style.percent(level)} intervals".strip())
         if groups != {"": style.INK}:
             _label_groups(ax, np.bincount(codes, minlength=len(groups)), groups, _inches(ax, beside))
         ax.set_ylabel(style.proportion_label(result))

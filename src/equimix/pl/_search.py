@@ -115,7 +115,7 @@ def n_types(table: pd.DataFrame, criterion: str | None = None, *, ax: Axes | Non
     ax.plot(chosen["n_types"], chosen["value"], "o", color=style.ALERT, markersize=8, fillstyle="none")
     label = f"{criterion} (least is best)"
     if criterion == "signal_to_noise":
-        label = "Last component over the next"
+        label = "Eigenvalue ratio"
         ax.set_yscale("log")
         ax.yaxis.set_major_formatter("{x:g}")
         ax.yaxis.set_minor_formatter("{x:g}" if rows["value"].max() < 10 * rows["value"].min() else "")

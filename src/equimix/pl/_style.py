@@ -274,5 +274,8 @@ def groups_of(adata: AnnData, groupby: str | None, *, numbered: bool = False) ->
             "Merge some, or store a numeric trait as numbers."
         )
     given = dict(zip(names, _GROUP_COLORS, strict=False)) | given
+    colors = colors_of(names, given)
+    if column.categories.dtype.kind in "fiub":  # a bare 0 or True says nothing
+        colors = {f"{groupby} = {name.removesuffix('.0')}": color for name, color in colors.items()}
     missing = {"(missing)": FAINT} if column.isna().any() else {}
-    return np.where(column.isna(), len(names), column.codes), colors_of(names, given) | missing
+    return np.where(column.isna(), len(names), column.codes), colors | missing

@@ -17,7 +17,7 @@ from . import _style as style
 from ._accuracy import against_truth
 from ._fit import draw_ranked
 from ._paper import COLUMNS, new_figure, styled
-from ._proportions import as_drawn, boxes_by_type, has_whiskers, proportions
+from ._proportions import as_drawn, boxes_by_type, proportions
 from ._trends import draw_trends
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
     parts = [figure.add_subfigure(grid[row]) for row in range(len(heights))]
 
     # A few bars would be as wide as the page.
-    used = min(1, (1 + 0.45 * adata.n_obs + style.legend_width(names)) / figure.get_figwidth())
+    used = min(1, (1 + 0.6 * adata.n_obs + style.legend_width(names)) / figure.get_figwidth())
     above = parts[0].add_subfigure(parts[0].add_gridspec(1, 2, width_ratios=[used, 1.001 - used])[0])
     bars = proportions(adata, key, groupby=groupby, ax=above.subplots())
     if not is_named and trait is None:
@@ -98,16 +98,14 @@ def summary(adata: AnnData, key: str | None = None, *, groupby: str | None = Non
         check(style.panel(parts[2].add_subplot(1, len(checks), place + 1), 0, 0))
     for letter, part in zip("abc", [above, *parts[1:]], strict=False):
         part.text(0.004, 1, letter, va="top", fontweight="bold", fontsize=9)
-    figure.suptitle(style.literal(_title(adata, result, drawn), 200))
+    figure.suptitle(style.literal(_title(adata, result), 200))
     return figure
 
 
-def _title(adata: AnnData, result: Result, drawn: Result) -> str:
+def _title(adata: AnnData, result: Result) -> str:
     facts = [f"{adata.n_obs:,} sample{'s' * (adata.n_obs > 1)}", f"{len(result.cell_types)} cell types"]
     if "method" in result.params:
         facts.append(f"{result.params['method']} with{'out' * (result.function == 'iecp')} a reference")
-    if has_whiskers(drawn) and result.params.get("interval"):
-        facts.append(f"{style.percent(result.params['interval'])} intervals")
     return ", ".join(facts)
 
 
@@ -131,4 +129,4 @@ def _against_purity(ax: Axes, purity: pd.Series, result: Result) -> None:
     ax.plot(purity, result.obs["unexplained"], color=style.INK, **style.dots(4 * len(purity)))
     ax.axline((0, 0), slope=1, color=style.FAINT, zorder=0)
     ax.set(xlim=(0, 1), ylim=(0, 1), box_aspect=1, ylabel="Unexplained proportion", title="Against known purity")
-    ax.set_xlabel(f"Truth: {style.literal(purity.name)}")
+    ax.set_xlabel("Known purity")

@@ -110,7 +110,7 @@ def draw_trends(
             values,
             slopes[name],
             colors[name],
-            line="black",
+            line="#808080" if tests is None else "black",  # solid black stands for a finding
             crowd=min(2 * len(names), 8),
             is_solid=qvalue < 0.05,
         )

@@ -130,7 +130,7 @@ class Known:
             problem = replace(problem, n_types=assess_counts(problem).chosen)
             return replace(problem, n_types=max(problem.n_types + int(np.sum(~are_present(problem))), len(self.names)))
 
-    def marker_report(self, problem: FreeProblem, absent: Ints) -> dict[str, pd.DataFrame]:
+    def marker_report(self, problem: FreeProblem, absent: Ints) -> dict[str, object]:
         """Which markers were measured and which held, with a warning of the types that none vouches for."""
         if self.markers is None:
             return {}
@@ -150,7 +150,7 @@ class Known:
                 )
         elif unsupported:
             warn(f"The markers of {listing(unsupported)} do not vary together, so their proportions are unreliable.")
-        return {"markers": table.drop(columns="column")}
+        return {"markers": table.drop(columns="column"), "n_built_in": sum(map(bool, problem.lineages or ()))}
 
 
 def _stated(n_types: int | str) -> int | None:
