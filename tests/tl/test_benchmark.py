@@ -105,7 +105,7 @@ def test_a_type_that_the_reference_lacks_is_scored_as_missed(cells):
     assert "type_3" in row["warnings"]
 
 
-@pytest.mark.filterwarnings("ignore:.* MuSiC2 had not settled")
+@pytest.mark.filterwarnings("ignore:.* MuSiC2 had not converged")
 def test_music2_gets_each_references_condition_as_its_control(cells):
     renamed = cells.copy()
     renamed.obs = renamed.obs.rename(columns={"condition": "status"})

@@ -14,7 +14,7 @@ from equimix._utils.messages import EquimixWarning, InputError
 from tests.methods.free.support import UNRESOLVED, allowing
 from tests.planted import error, mixtures
 
-CUT_SHORT = "PREDE had not settled after 30", "The CEGs had not settled after 3"
+CUT_SHORT = "PREDE had not converged after 30", "The CEGs had not converged after 3"
 QUICK = {
     "minvol": "minvol",
     "reffreeewas": "reffreeewas",
@@ -247,6 +247,6 @@ def test_repeated_samples_and_spare_types_give_finite_results(name):
 
 
 def test_a_fit_that_is_cut_short_says_so(bulk):
-    with pytest.warns(em.EquimixWarning, match="had not settled after 2 iterations"):
+    with pytest.warns(em.EquimixWarning, match="had not converged after 2 iterations"):
         em.tl.iecp(bulk, 3, method=em.methods.Prede(max_iter=2))
     assert not bulk.uns["iecp"]["converged"]

@@ -129,7 +129,10 @@ def _warn_of_respellings(table: pd.DataFrame, header: list[str]) -> None:
         spellings = pd.Series(column.unique())
         alike = spellings[spellings.map(_folded).duplicated(keep=False)]
         if len(alike):
-            warn(f"In the sample sheet's column {name!r}, {listing(alike)} are spelled alike but stay separate groups.")
+            warn(
+                f"In the sample sheet's column {name!r}, {listing(alike)} are spelled alike but stay separate groups. "
+                "If they are one, spell them the same."
+            )
 
 
 class SampleSheet:
@@ -180,7 +183,7 @@ class SampleSheet:
         varying = _of_runs(runs.values(), header, place)
         by_key = {key: list(map(_first_given, *rows)) if len(rows) > 1 else rows[0] for key, rows in runs.items()}
         if absent := [name for name, key in zip(samples, keys, strict=True) if key not in by_key]:
-            warn(f"The sample sheet lacks {listing(absent)}; they get no annotation from it.")
+            warn(f"The sample sheet lacks {listing(absent)}; they get no annotation. Add them, or check their names.")
         table = pd.DataFrame([by_key.get(key, [""] * len(header)) for key in keys], index=samples, dtype=object)
         table = table.drop(columns=list(varying))
         _warn_of_respellings(table, header)

@@ -146,10 +146,13 @@ class Known:
             if rough := [name for number, (name, lineage) in enumerate(lists) if not lineage and number not in absent]:
                 warn(
                     f"The usual levels of the markers of {listing(rough)} are unknown, so with so few samples "
-                    "their proportions are guesses. Add samples."
+                    "their proportions are poorly determined. Add samples."
                 )
         elif unsupported:
-            warn(f"The markers of {listing(unsupported)} do not vary together, so their proportions are unreliable.")
+            warn(
+                f"The markers of {listing(unsupported)} do not vary together, so their proportions are unreliable. "
+                "Give more specific markers, or leave out types that the samples lack."
+            )
         return {"markers": table.drop(columns="column"), "n_built_in": sum(map(bool, problem.lineages or ()))}
 
 

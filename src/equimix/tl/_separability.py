@@ -98,7 +98,7 @@ def separability(
     spillover = np.sum(list(thread_map(trial, list(enumerate(generator.spawn(_FOLDS))))), axis=0)
     tested = spillover.sum(axis=1) > 0
     if not tested.all():
-        warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; the spill-over is NaN.")
+        warn(f"{listing(np.array(names)[~tested])} cannot be tested with one cell; add cells, or merge them.")
     spillover = np.where(tested[:, None], closure(spillover), np.nan)
     alike = similarity(reference.type_sums, assay_of(modality))
     merge = np.fmax(spillover, spillover.T) > max_spillover

@@ -60,7 +60,7 @@ def test_reffreeewas(x):
     assert_close(fit.profiles, profiles)
 
 
-@pytest.mark.filterwarnings("ignore:PREDE had not settled after 8 iterations")
+@pytest.mark.filterwarnings("ignore:PREDE had not converged after 8 iterations")
 @pytest.mark.parametrize("n_known", [0, 1])
 def test_prede(x, n_known):
     known = x[:n_known].T
@@ -88,7 +88,7 @@ def test_toast(x):
     assert_close(fit.proportions, fits[np.argmin(errors)])
 
 
-@pytest.mark.filterwarnings("ignore:The CEGs had not settled after 4 rounds")
+@pytest.mark.filterwarnings("ignore:The CEGs had not converged after 4 rounds")
 def test_the_published_loop():
     x, _, profiles = simulate(K, n_samples=10, n_genes=120, noise=0.05)
     x *= np.random.default_rng(0).uniform(0.5, 2, (10, 1))

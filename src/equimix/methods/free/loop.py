@@ -133,7 +133,7 @@ def _choose_round(method: FreeMethod, problem: FreeProblem, select: Selector, fi
         if number == rule.max_rounds:
             stop = "round limit"
             warn(
-                f"The CEGs had not settled after {number} rounds; the best so far is kept. Raise ",
+                f"The CEGs had not converged after {number} rounds; the best so far is kept. Raise ",
                 Parameter("max_rounds"),
                 ".",
             )
@@ -141,7 +141,7 @@ def _choose_round(method: FreeMethod, problem: FreeProblem, select: Selector, fi
     if chosen == 0:
         warn(
             f"Too few genes are consistently expressed to equilibrate on ({history[-1].n_ceg} score above "
-            f"{rule.threshold}), so the result is the back end's alone. Lower ",
+            f"{rule.threshold}), so the result is the factorisation alone. Lower ",
             Parameter("threshold"),
             ", or use ",
             Parameter("equilibrate", True),

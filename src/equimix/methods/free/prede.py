@@ -74,7 +74,7 @@ class Prede(FreeMethod):
         covered = _covered(problem)
         proportions, profiles, _, details = self._factorise(problem.on_genes(covered))
         if not details["converged"]:
-            warn(f"PREDE had not settled after {self.max_iter} iterations. Raise `max_iter`, or `tol`.")
+            warn(f"PREDE had not converged after {self.max_iter} iterations. Raise `max_iter`, or `tol`.")
         return FreeFit(proportions, profiles if covered is None else None, details=details)
 
     def n_types_criteria(self, problem: FreeProblem, candidates: Sequence[int]) -> dict[str, Floats]:
