@@ -161,7 +161,8 @@ def test_the_page_in_a_browser(bulk, tmp_path, width):
     assert {TAG, *bulk.obs_names} <= {*seen["cells"]}
 
 
-def test_the_methods_say_when_built_in_markers_were_used():
+def test_the_methods_say_when_built_in_markers_were_used(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     lists, rng = em.datasets.markers("brain"), np.random.default_rng(0)
     owners = np.repeat(np.arange(len(lists)), [len(genes) for genes in lists.values()])
     marked = 2000 * rng.dirichlet(np.full(len(lists), 3), 20)[:, owners]
