@@ -21,6 +21,7 @@ LINEAGES = {
     "Neutrophil": ("Neutrophil",),
     "DC": ("DC", "cDC", "pDC", "mDC", "Dendritic"),
 }
+SEQUENCED = ("kang_ctrl", "kang_stim", "pancreas_mismatch", "velmeshev", "hoek_pbmc3k", "monaco_hao", "newman_blood")
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,15 @@ class Case:
     name: str
     bulk: ad.AnnData
     truth: pd.DataFrame
-    source: ad.AnnData | pd.DataFrame
+    source: ad.AnnData | pd.DataFrame | em.Reference
     unit: str = "cells"
     modality: str = "expression"
     #: The truth's label for each of the reference's types that has another name.
     merge: dict[str, str] = field(default_factory=dict)
 
     def reference(self) -> em.Reference:
+        if isinstance(self.source, em.Reference):
+            return self.source
         if isinstance(self.source, pd.DataFrame):
             sized = self.unit == "cells" and self.modality == "expression"
             return em.pp.reference(self.source, cell_size=self.source.sum(axis=1) if sized else None)
@@ -232,6 +235,15 @@ def further_cases() -> Iterator[Case]:
         yield from make()
 
 
+def shallow_cases() -> Iterator[Case]:
+    """Sequenced cases, thinned to so many reads a sample."""
+    for case in map(scorer_case, SEQUENCED):
+        for reads in (3_000, 30_000):
+            counts = case.bulk.to_df().copy()
+            counts[:] = np.random.default_rng(0).poisson(per_million(counts) * reads / 1e6)
+            yield replace(case, group="shallow", name=f"{case.name} at {reads:,} reads", bulk=as_bulk(counts))
+
+
 def hiding(case: Case, name: str, hidden: list[str]) -> Case:
     """The case without these types in its reference. The truth calls them "other"."""
     source = case.source
@@ -281,7 +293,7 @@ def further_unknown_cases() -> Iterator[Case]:
     ]:
         yield spiked(cases[base], f"{base} with {'/'.join(lines)}", lines, least, most)
     for base, hidden in [
-        ("kang_stim", ["CD14+ Monocytes", "FCGR3A+ Monocytes", "Dendritic cells"]),
+        *((base, ["CD14+ Monocytes", "FCGR3A+ Monocytes", "Dendritic cells"]) for base in ("kang_ctrl", "kang_stim")),
         ("velmeshev_brain even", ["AST-FB"]),
         ("baron even+cells", ["acinar cell"]),
         ("leucegene even+newman", ["B"]),

@@ -1,144 +1,32 @@
-"""Choose the constants of the reference-free models with one study left out at a time.
+"""Choose a model's constants with one study left out at a time.
 
 Each constant is tried at a few values, with the others as they are; where a value switches a rule off, it is among
 them. For each study, every constant then gets the value that does best on the other studies, and the study is scored
 with that combination. This measures the choice of values. The models' form was chosen with all studies in view.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import permutations
+from typing import Protocol
 
-import anndata as ad
-import cases as data
 import numpy as np
 import pandas as pd
-from common import SHARED, read, show
-from score import accuracy, marker_lists
-from tumours import cohort as tumour_cohort
-
-from equimix._utils.matrix import closure
-from equimix.methods.free.minvol.constants import MARKERS, PREPARATION, SIMPLEX
-from equimix.methods.free.minvol.markers import Markers, Mixing
-from equimix.methods.free.minvol.scores import Cohort
-from equimix.methods.free.minvol.subspace import informative_genes
-from equimix.tl._known import Known
-from equimix.tl._normalized import Normalized
-
-WITH_MARKERS = {
-    "moderation": [0.01, 0.99],
-    "ridge": [0.001],
-    "coefficient_error": [0.25, 0.5, 99],
-    "level_error": [0.7, 1.5, 99],
-    "known_level_error": [0, 0.6, 99],
-    "gene_error": [1, 3],
-    "freedom": [1e9],
-    "prior_spread": [0.7, 3],
-    "usual_spread": [0.5, 1.5, 99],
-}
-BLIND = {
-    "n_components": [10],
-    "n_markers": [25, 100],
-    "pseudocount": [0.01, 0.1],
-    "trend_weight": [0.001, 0.5],
-    "level_rank": [0, 0.25],
-    "coherence_merit": [0, 2],
-    "overlap_penalty": [0, 3],
-    "same_component": [2],
-    "free_steps": [0],
-    "blind_inflation": [1, 2],
-}
-MIXTURES = {
-    "low_fraction": [0],
-    "n_reweightings": [0, 1],
-    "prior_freedom": [0.01],
-    "start_distance": [1e9],
-    "roughly_normal": [0],
-    "genes_per_corner": [50, 200],
-    "discount": [0],
-    "most_selection_bias": [1e-9],
-    "least_deviation": [0],
-    "baseline_variance": [0.5],
-    "spike_of_genes": [0, 20],
-    "spike_of_probes": [0, 8],
-    "volume_penalty": [0, 0.3],
-    "huber_threshold": [7],
-    "smoothing": [(0.005, 0.005)],
-}
-_STUDIES = {"pancreas": "segerstolpe", "gse73721": "iecp", "lines": "gse220605"}
+from common import show
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Samples of one study with their truth, and a fit under the present constants."""
-
-    name: str
-    truth: pd.DataFrame
-    fit: Callable[[], np.ndarray]
-    is_blind: bool
+class Trial(Protocol):
+    """Samples of one study with their truth."""
 
     @property
-    def study(self) -> str:
-        first = self.name.removeprefix("sc_").removeprefix("pure_").replace(",", "_").split("_")[0]
-        return _STUDIES.get(first, first)
+    def study(self) -> str: ...
 
     def scores(self) -> dict[str, float]:
-        """The log of the RMSE over that of equal proportions, and r."""
-        found = accuracy(
-            self.truth, pd.DataFrame(self.fit(), self.truth.index, self.truth.columns), match=self.is_blind
-        )
-        equal = np.sqrt(np.mean((self.truth.to_numpy() - 1 / self.truth.shape[1]) ** 2))
-        return {"rmse": np.log(max(found["rmse"], 0.005) / equal), "r": found["r"]}
-
-
-def further_cohorts() -> Iterator[data.Cohort]:
-    """Sorted cells, mixtures in vitro and tumours, with markers from other studies."""
-    for name in (
-        "gedit_in_vitro",
-        "pdac_in_vitro",
-        "vanderbilt_xing",
-        "petitprez_sorted",
-        "leucegene_sorted",
-        "rat_brain",
-    ):
-        bulk, cells = read(f"cases/based/{name}/bulk"), read(f"cases/based/{name}/reference").copy()
-        cells.obs["cell_type"] = cells.obs.get("scored_as", cells.obs["cell_type"])
-        truth = bulk.obsm["truth"].loc[:, lambda table: table.std() > 0]
-        yield data.Cohort(
-            "further",
-            name,
-            bulk,
-            truth,
-            marker_lists(cells[cells.obs["cell_type"].isin(truth.columns)], bulk.var_names),
-        )
-    for seed, (source, other) in enumerate(permutations(map(read, ["data/pure_atlas_lung", "data/pure_atlas_breast"]))):
-        one = tumour_cohort("usual", source, other, SHARED, seed)
-        truth = one.truth.rename(columns={"other": "malignant"})
-        yield data.Cohort(
-            "further", f"atlas_{seed}", ad.AnnData(one.bulk), truth, marker_lists(other, one.bulk.columns)
-        )
-
-
-def marker_trial(cohort: data.Cohort, *, is_blind: bool) -> Trial:
-    """The marker model without its profiles, which do not change the proportions of cells."""
-    bulk, n_types = cohort.bulk, cohort.truth.shape[1]
-    mask, lists = np.ones(bulk.n_vars, dtype=bool), {name: cohort.markers[name] for name in cohort.truth}
-    known = Known(n_types) if is_blind else Known.of_markers(bulk, lists, n_types, mask, "expression")
-    samples = Normalized.read(bulk, mask, "expression", "total", layer=None, scale="linear")
-    problem = known.problem(samples, Markers(), np.random.default_rng(0))
-    prepared, genes = Cohort.of(problem.x), replace(informative_genes(problem), ratios=None)
-
-    def fit() -> np.ndarray:
-        mixing = Mixing.of(problem, prepared, genes)
-        return closure(mixing.proportions / mixing.sizes)
-
-    return Trial(cohort.name, cohort.truth, fit, is_blind)
+        """Under the present constants: ``rmse``, the log of an error, and ``r``."""
 
 
 @contextmanager
-def constants(values: Mapping[str, object]) -> Iterator[None]:
-    owners = {name: next(vars(one) for one in (MARKERS, SIMPLEX, PREPARATION) if name in vars(one)) for name in values}
+def constants(classes: Sequence[object], values: Mapping[str, object]) -> Iterator[None]:
+    owners = {name: next(vars(one) for one in classes if name in vars(one)) for name in values}
     before = {name: owners[name][name] for name in values}
     try:
         for name, value in values.items():
@@ -149,12 +37,14 @@ def constants(values: Mapping[str, object]) -> Iterator[None]:
             owners[name][name] = value
 
 
-def leave_out(title: str, trials: Sequence[Trial], alternatives: Mapping[str, Sequence[object]]) -> None:
+def leave_out(
+    title: str, trials: Sequence[Trial], classes: Sequence[object], alternatives: Mapping[str, Sequence[object]]
+) -> None:
     """Show what each value does, and the scores of left-out studies. Studies count equally."""
 
     def by_study(values: Mapping[str, object], study: str | None = None) -> pd.DataFrame:
         chosen = [trial for trial in trials if study in (None, trial.study)]
-        with constants(values):
+        with constants(classes, values):
             return (
                 pd.DataFrame([trial.scores() for trial in chosen])
                 .groupby(np.array([one.study for one in chosen]))
@@ -166,7 +56,7 @@ def leave_out(title: str, trials: Sequence[Trial], alternatives: Mapping[str, Se
     changes = {label: by_study(dict([setting])) - present for label, setting in settings.items()}
     losses = pd.DataFrame({setting: change["rmse"] - change["r"] for setting, change in changes.items()})
     effects = pd.DataFrame({setting: change.mean() for setting, change in changes.items()}).T
-    show(f"{title}: RMSE over the present one, and gain in r", effects.assign(rmse=np.exp(effects["rmse"])))
+    show(f"{title}: error over the present one, and gain in r", effects.assign(rmse=np.exp(effects["rmse"])))
 
     def choice(study: str) -> dict[str, object]:
         gains = losses.drop(study).mean().loc[lambda loss: loss < 0].sort_values(ascending=False)
@@ -176,4 +66,4 @@ def leave_out(title: str, trials: Sequence[Trial], alternatives: Mapping[str, Se
     table = pd.concat({"present": present, "left out": left_out}, axis=1)
     table.loc[f"all {len(table)} studies"] = table.mean()
     table.loc[:, (slice(None), "rmse")] = np.exp(table.loc[:, (slice(None), "rmse")])
-    show(f"{title}: RMSE over that of equal proportions, and r", table)
+    show(f"{title}: error and r", table)

@@ -9,10 +9,11 @@ import cases as data
 import numpy as np
 import pandas as pd
 from common import SHARED, main, peers, read, show
-from left_out import BLIND, MIXTURES, WITH_MARKERS, Trial, further_cohorts, leave_out, marker_trial
+from left_out import leave_out
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import gmean
 from score import accuracy, ratios
+from trials_free import BLIND, CLASSES, MIXTURES, WITH_MARKERS, Trial, further_cohorts, marker_trial
 
 import equimix as em
 from equimix._utils.matrix import closure
@@ -230,12 +231,12 @@ def built_in() -> None:
 
 def left_out_markers() -> None:
     given = (*data.cohorts(), *further_cohorts())
-    leave_out("25 markers", [marker_trial(one, is_blind=False) for one in given], WITH_MARKERS)
+    leave_out("25 markers", [marker_trial(one, is_blind=False) for one in given], CLASSES, WITH_MARKERS)
 
 
 def left_out_blind() -> None:
     given = (*data.cohorts(), *further_cohorts())
-    leave_out("Blind", [marker_trial(one, is_blind=True) for one in given], BLIND)
+    leave_out("Blind", [marker_trial(one, is_blind=True) for one in given], CLASSES, BLIND)
 
 
 def left_out_simplex() -> None:
@@ -253,6 +254,7 @@ def left_out_simplex() -> None:
     leave_out(
         "Simplex",
         [Trial(name, bulk.obsm["truth"], partial(proportions, bulk), True) for name, bulk in bulks.items()],
+        CLASSES,
         MIXTURES,
     )
 

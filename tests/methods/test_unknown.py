@@ -124,10 +124,11 @@ def test_masks_and_the_genes_naming_do_not_move_the_estimate():
     np.testing.assert_allclose(masked, plain, atol=0.02)
 
 
-def test_controls_and_pure_samples_beside_tumours():
+@pytest.mark.parametrize("n_kinds", [2, 4])
+def test_controls_and_pure_samples_beside_tumours(n_kinds):
     unknown = np.r_[np.zeros(5), np.linspace(0.3, 0.8, 16), np.ones(2)]
     with pytest.warns(em.EquimixWarning, match="2 of 23 samples poorly.*hold under 5%"):
-        obs = tumours(unknown, 4)[0].obs
+        obs = tumours(unknown, n_kinds)[0].obs
     assert np.abs(obs["deconv_unexplained"] - unknown).mean() < 0.07
     assert obs["deconv_unexplained"][:5].max() < 0.1
     np.testing.assert_array_equal(obs["deconv_flagged"], unknown == 1)

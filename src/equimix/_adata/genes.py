@@ -64,7 +64,7 @@ class GeneMatch:
 
     def to_bulk_columns(self, values: Floats) -> Floats:
         """Spread shared genes x anything over the bulk's own columns, with NaN where a gene is not shared."""
-        spread = values[self.shared_position].astype(np.float64)
+        spread = values.take(self.shared_position, axis=0).astype(np.float64, copy=False)
         spread[self.shared_position < 0] = np.nan
         return spread
 
@@ -135,15 +135,10 @@ def _translated(
 
 def locate_genes(genes: pd.DataFrame | list[Naming], names: Sequence[str], translate: Translate | None = None) -> Ints:
     """Each name's first column in a ``var`` or its namings, or -1: in any case, under the naming that knows most."""
-    names = [_ENSEMBL.sub(itemgetter(1), name.strip()) for name in names]
-    namings = genes if isinstance(genes, list) else list(namings_of(genes))
+    listed, namings = _listed(tuple(names)), genes if isinstance(genes, list) else list(namings_of(genes))
     if translate is not None:
-        namings, _, listed = _translated(namings, [Naming("names", names)], translate, "the marker list")
-        names = listed.names
-    keys = [name.upper() for name in names]
-    naming = max(namings, key=lambda naming: len(naming.key_set.intersection(keys)))
-    columns = naming.columns if naming.key_set.intersection([*names, *keys]) else {}
-    return np.array([columns.get(name, columns.get(key, -1)) for name, key in zip(names, keys, strict=True)], np.intp)
+        namings, _, listed = _translated(namings, [listed], translate, "the marker list")
+    return _first_columns(max(namings, key=lambda naming: _n_known(naming, listed)), listed).copy()
 
 
 def naming_advice(bulk_var: pd.DataFrame, reference_var: pd.DataFrame, sides: tuple[str, str] = _SIDES) -> str:
@@ -235,6 +230,22 @@ def once_per_pair(function: Callable[[Naming, Naming], Value]) -> Callable[[Nami
         return answers[function]
 
     return remembering
+
+
+@lru_cache(maxsize=8)
+def _listed(names: tuple[str, ...]) -> Naming:
+    return Naming("names", [_ENSEMBL.sub(itemgetter(1), name.strip()) for name in names])
+
+
+@once_per_pair
+def _n_known(naming: Naming, listed: Naming) -> int:
+    return len(naming.key_set.intersection(map(str.upper, listed.names)))
+
+
+@once_per_pair
+def _first_columns(naming: Naming, listed: Naming) -> Ints:
+    columns = naming.columns if _n_known(naming, listed) or naming.key_set.intersection(listed.names) else {}
+    return np.array([columns.get(name, columns.get(name.upper(), -1)) for name in listed.names], np.intp)
 
 
 def _is_capitalised(name: str) -> bool:

@@ -104,7 +104,7 @@ def _own_places(adata: AnnData, key: str) -> list[tuple[str, str]]:
 
 def _refuse_occupied(adata: AnnData, key: str, columns: Mapping[str, Iterable[str]]) -> None:
     own = _own_places(adata, key)
-    taken = {attribute: set(getattr(adata, attribute).keys()) for attribute in ("obsm", "varm", "uns", "obs", "var")}
+    taken = {attribute: getattr(adata, attribute) for attribute in ("obsm", "varm", "uns", "obs", "var")}
     occupied = [
         f"`{attribute}[{name!r}]`"
         for attribute, name in _places(key, columns)
@@ -132,8 +132,7 @@ def write_result(adata: AnnData, key: str, result: Result, *, copy: bool = False
         tables |= {f"{key}_{end}": values for end, values in zip(_BOUNDS, result.bounds, strict=True)}
     obsm = {name: storable_table(values, adata.obs_names, result.cell_types) for name, values in tables.items()}
     varm = {} if result.profiles is None else {key: storable_table(result.profiles, adata.var_names, result.cell_types)}
-    obs = pd.DataFrame({f"{key}_{name}": np.asarray(values) for name, values in result.obs.items()}, adata.obs_names)
-    var = pd.DataFrame({f"{key}_{name}": np.asarray(values) for name, values in result.var.items()}, adata.var_names)
+    obs, var = _as_columns(key, result.obs, adata.n_obs), _as_columns(key, result.var, adata.n_vars)
     entry = storable(
         {
             **({"warnings": raised} if (raised := warnings_so_far()) else {}),
@@ -160,9 +159,15 @@ def write_result(adata: AnnData, key: str, result: Result, *, copy: bool = False
     adata.varm.update(varm)
     for frame, added in ((adata.obs, obs), (adata.var, var)):
         for name, values in added.items():
-            frame[name] = values.to_numpy(copy=True)
+            frame[name] = values
     adata.uns[key] = entry
     return adata if copy else None
+
+
+def _as_columns(key: str, fields: Mapping[str, Any], length: int) -> dict[str, np.ndarray]:
+    if misfits := [name for name, values in fields.items() if np.shape(values) not in ((), (length,))]:
+        raise InputError(f"The method's fields {listing(misfits)} must have the length {length:,}; nothing was stored.")
+    return {f"{key}_{name}": np.broadcast_to(values, length).copy() for name, values in fields.items()}
 
 
 def result_keys(adata: AnnData) -> list[str]:

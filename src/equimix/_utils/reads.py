@@ -14,11 +14,14 @@ def molecule_size(values: Floats) -> Floats:
     """What one sampled molecule adds to each sample's values, as a column; 0 for a sample without zeros.
 
     Gene lengths and PCR duplicates spread the values of single molecules, so the least value is too low. Where genes
-    have none, about as many have one or two: this is the lower quartile of that many lowest positive values.
+    have none, about as many have one or two: this is the lower quartile of that many lowest positive values. Zeros may
+    also stand for unmeasured genes, so it is at most five times the first percentile of the positive values.
     """
     n_zeros = np.count_nonzero(values == 0, axis=1, keepdims=True)
-    ranks = np.minimum(n_zeros + np.minimum(n_zeros, values.shape[1] - n_zeros) // 4, values.shape[1] - 1)
-    return np.take_along_axis(np.sort(values, axis=1), ranks, axis=1) * (n_zeros > 0)
+    n_positive = values.shape[1] - n_zeros
+    ranks = n_zeros + np.hstack([np.minimum(n_zeros, n_positive) // 4, n_positive // 100])
+    found = np.take_along_axis(np.sort(values, axis=1), np.minimum(ranks, values.shape[1] - 1), axis=1)
+    return (found * [1, 5]).min(axis=1, keepdims=True).astype(values.dtype) * (n_zeros > 0)
 
 
 def are_counts(values: Floats, tolerance: float = 0) -> Bools:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .._adata.genes import Naming, overlap
+from .._adata.genes import Naming, once_per_pair, overlap
 from .._utils.messages import warn
 from .._utils.types import Bools
 from ..io._r import read_r
@@ -73,6 +73,7 @@ def _symbols(naming: Naming, other: Naming) -> Naming:
     return Naming(f"{naming.source} ({naming.kind} ids as symbols)", names, species=naming.species or other.species)
 
 
+@once_per_pair
 def _current(one: Naming, other: Naming) -> tuple[list[Naming], list[Naming]]:
     """Both with current symbols. Names that were equal stay equal."""
     aliases = _table_in_memory("human_aliases")

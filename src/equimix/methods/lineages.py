@@ -52,6 +52,11 @@ def lineage_rows() -> dict[str, Ints]:
     return {str(name): rows for name, rows in lineage_table().groupby("lineage", sort=False).indices.items()}
 
 
+def lineage_names() -> list[str]:
+    """In the order of the table."""
+    return [name for name in lineage_rows() if name != HOUSEKEEPING]
+
+
 @dataclass(frozen=True, eq=False)
 class LineageGenes:
     """Where each gene of the table is among the bulk's columns and among the reference's, or -1."""
@@ -73,12 +78,11 @@ def relative_levels(values: Floats) -> Floats | None:
     return np.asarray(values / unit / lineage_table()["level"].to_numpy())
 
 
-def by_lineage(levels: Floats, average: Callable[[Floats], Floats] = row_medians, least: int = 1) -> pd.DataFrame:
-    """Samples or profiles x lineages: the average of each lineage's genes, NaN if too few are measured."""
-    rows = {name: own[levels[0, own] >= 0] for name, own in lineage_rows().items() if name != HOUSEKEEPING}
+def by_lineage(levels: Floats, average: Callable[[Floats], Floats] = row_medians, least: int = 1) -> Floats:
+    """Samples or profiles x ``lineage_names()``: the average of each one's genes, NaN if too few are measured."""
+    rows = [own[levels[0, own] >= 0] for own in map(lineage_rows().__getitem__, lineage_names())]
     missing = np.full((len(levels), 1), np.nan)
-    columns = [average(levels[:, own]) if len(own) >= least else missing for own in rows.values()]
-    return pd.DataFrame(np.hstack(columns), columns=list(rows))
+    return np.hstack([average(levels[:, own]) if len(own) >= least else missing for own in rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,21 +104,19 @@ class Lineages:
         return cls(np.where(is_genome_wide & (genes.reference < 0) & (genes.bulk >= 0), 0, levels))
 
     @cached_property
-    def content(self) -> pd.DataFrame:
+    def content(self) -> Floats:
         """Types x lineages: about 1 if the type is of the lineage, about 0 if not, and NaN if the genes do not tell."""
         return by_lineage(self.levels)
 
     @property
-    def lacking(self) -> pd.Index:
-        """The lineages that no type is of."""
-        return self.content.columns[self.content.max() < _OF_LINEAGE]
+    def lacking(self) -> Bools:
+        """For each lineage, whether no type is of it."""
+        return np.asarray(self.content.max(axis=0) < _OF_LINEAGE)
 
     @cached_property
     def usual_sizes(self) -> Floats:
         """Each type's RNA per cell; NaN if it is of no lineage that has a usual size."""
         # A mean, since a subtype has only some of its lineage's genes.
-        scores = by_lineage(
-            np.minimum(self.levels, 1), lambda own: own.mean(axis=1, keepdims=True), LEAST_GENES
-        ).fillna(0)
-        sizes = scores.idxmax(axis=1).map(RNA_PER_CELL).where(scores.max(axis=1) >= _OF_LINEAGE)
-        return np.asarray(sizes, dtype=np.float64)
+        means = by_lineage(np.minimum(self.levels, 1), lambda own: own.mean(axis=1, keepdims=True), LEAST_GENES)
+        scores, sizes = np.nan_to_num(means), np.array([RNA_PER_CELL.get(name, np.nan) for name in lineage_names()])
+        return np.where(scores.max(axis=1) >= _OF_LINEAGE, sizes[scores.argmax(axis=1)], np.nan)

@@ -78,6 +78,11 @@ class Reference:
         return self.groups["donor"].cat.codes.to_numpy(np.intp)
 
     @cached_property
+    def condition_codes(self) -> Ints:
+        """Each group's position in ``conditions``."""
+        return self.groups["condition"].cat.codes.to_numpy(np.intp)
+
+    @cached_property
     def type_sums(self) -> Floats:
         """Types x genes: counts pooled over donors, or a table's values."""
         return indicator(self.type_codes, len(self.cell_types)) @ self.sums
@@ -108,13 +113,13 @@ class Reference:
             return np.bincount(self.type_codes, self.groups["cell_size"] * self.groups["n_cells"]) / self.n_cells
         return None if self.cells is None else self.type_sums.sum(axis=1) / self.n_cells
 
-    @property
+    @cached_property
     def size_variance(self) -> Floats:
         """For each type, the variance of its log ``cell_size`` that comes from guessing it across studies."""
         weighted = self.groups.get("size_variance", 0) * self.groups["n_cells"]
         return np.bincount(self.type_codes, weighted) / self.n_cells
 
-    @property
+    @cached_property
     def coverage(self) -> Floats:
         """For each type, how much signal one unit of its RNA gives in the reference's genes, up to a common factor.
 

@@ -50,7 +50,7 @@ def cell_sizes(reference: Reference) -> tuple[Floats, Floats]:
 
 def libraries_of(reference: Reference) -> Ints:
     """Each group's donor and condition, whose cells were sequenced together."""
-    donors, conditions = (reference.groups[name].cat.codes.to_numpy(np.intp) for name in ("donor", "condition"))
+    donors, conditions = reference.donor_codes, reference.condition_codes
     return np.unique(donors * (conditions.max() + 1) + conditions, return_inverse=True)[1]
 
 

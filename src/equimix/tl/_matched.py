@@ -84,7 +84,8 @@ class Matched:
 
     def profiles(self) -> Floats:
         """The reference's, as the bulk's columns x types."""
-        return self.match.to_bulk_columns(self.problem.reference.profiles.to_numpy().T[self.match.reference_genes])
+        reference = self.problem.reference
+        return self.match.to_bulk_columns(reference.type_sums.T[self.match.reference_genes] / reference.n_cells)
 
     def on_bulk_genes(self, values: Floats) -> Floats:
         """Spread a value for each fitted gene over the bulk's columns, with NaN for the others."""
@@ -128,14 +129,10 @@ def _lineage_genes(match: GeneMatch, reference: Reference) -> LineageGenes:
     bulk, own = (np.max([locate_genes(side, one) for one in names], axis=0) for side in sides)
     if match.bulk_codes is not None:
         bulk = np.where(bulk >= 0, match.bulk_codes[bulk], -1)
-    to_bulk, to_reference = (
-        pd.Series(match.bulk_genes, match.reference_genes),
-        pd.Series(match.reference_genes, match.bulk_genes),
-    )
-    return LineageGenes(
-        np.where(bulk >= 0, bulk, to_bulk.reindex(own, fill_value=-1)),
-        np.where(own >= 0, own, to_reference.reindex(bulk, fill_value=-1)),
-    )
+    # The last place is for the genes that are at -1.
+    to_bulk, to_reference = np.full(len(reference.var) + 1, -1), np.full(len(match.shared_position) + 1, -1)
+    to_bulk[match.reference_genes], to_reference[match.bulk_genes] = match.bulk_genes, match.reference_genes
+    return LineageGenes(np.where(bulk >= 0, bulk, to_bulk[own]), np.where(own >= 0, own, to_reference[bulk]))
 
 
 def _read_coverage(adata: AnnData, layer: str | None, match: GeneMatch) -> Samples | None:

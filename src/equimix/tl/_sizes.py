@@ -29,9 +29,10 @@ def with_size_factors(result: Result, samples: Samples) -> Result:
     details = {**result.details, "n_samples": samples.shape[0]}
     if result.profiles is None or not result.assay.has_library_size:
         return replace(result, details=details)
-    totals = np.nansum(result.profiles, axis=0)
+    profiles = np.fmax(result.profiles.T, 0, order="C")
+    totals = profiles.sum(axis=1)
     proportions = closure(result.proportions * result.details.get("cell_size", totals))
-    profiles = np.nan_to_num(result.profiles.T) / np.maximum(totals, 1e-300)[:, None]
+    profiles /= np.maximum(totals, 1e-300)[:, None]
     other = unknown_rna(result) if has_notable_other(result) else None
     sizes, _, n_expressed = _estimate(samples, proportions, profiles, other)
     details |= {"n_expressed": n_expressed} | ({"profile_totals": totals} if "cell_size" in details else {})

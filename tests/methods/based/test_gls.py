@@ -42,7 +42,7 @@ def test_the_solver_finds_scipys_minimum_of_the_objective():
 
     def objective(values):
         error = np.log((sample + 0.01) / (values[:4] @ profiles + 0.01)) - values[4] * axis
-        return 3 * np.log1p(error**2 / (5 * found.dispersion[0])).sum() + values[4] ** 2 / 2
+        return 3 * np.log1p(error**2 / (5 * found.dispersion[0])).sum() + values[4] ** 2 / (2 * found.dispersion[0])
 
     expected = optimize.minimize(objective, np.full(5, 0.25), bounds=[(0, None)] * 4 + [(None, None)]).x
     np.testing.assert_allclose(found.weights[0], expected[:4], atol=3e-3)

@@ -115,7 +115,10 @@ class TrainedGLS(BasedMethod):
     def fit(self, problem: BasedProblem) -> BasedFit:
         self._check(problem)
         assert problem.bulk_names is not None
-        shared = gene_labels(problem).get_indexer(self._shared_genes)
+        labels = gene_labels(problem)
+        # Comparing is several times faster than looking up.
+        same = labels.equals(self._shared_genes)
+        shared = np.arange(self.n_shared) if same else labels.get_indexer(self._shared_genes)
         columns = np.where(shared >= 0, problem.bulk_genes[shared], -1)
         if others := self.genes[self.n_shared :]:
             first = pd.Series(np.arange(len(problem.bulk_names)), problem.bulk_names)

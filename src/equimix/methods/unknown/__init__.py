@@ -12,11 +12,11 @@ mean and the spread (``posterior``). The estimate minimises the expected Huber l
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..._stats.outliers import residual_outliers
-from ..._stats.robust import MAD_TO_SD
 from ..._utils.matrix import Samples, closure, evenly_spaced
 from ..._utils.parallel import thread_map
 from ..._utils.types import Floats, Ints
@@ -57,11 +57,10 @@ class UnknownModel:
             values, weights = values[~outliers], weights[~outliers]
             markers = MarkerLevels.learn(comparison, values, weights, common)
             residuals, logs, sizes = markers.residuals(values[:, markers.columns], weights)
-        scatter = MAD_TO_SD * float(np.median(np.abs(residuals[:, len(markers.background) :])))
-        evidence = expression_evidence(comparison, values / sizes, weights, np.exp(logs), common, scatter)
+        evidence = expression_evidence(comparison, values / sizes, weights, np.exp(logs), common)
         return cls(markers, Posterior.of(np.exp(logs), evidence), evidence, comparison.totals)
 
-    @property
+    @cached_property
     def mean(self) -> float:
         """The unknown proportion of the cohort's mean sample."""
         return float(self.posterior.estimate(np.ones(1))[0])

@@ -20,9 +20,9 @@ class Constants:
     #: The number of markers of each sample, and of common genes; at most an eighth and a fifth of all genes.
     n_markers: int = 100
     n_common: int = 500
-    #: A type's markers have a level of their own. This is the ridge penalty of the regression of log t on the
-    #: proportions: the residual variance over the variance of those levels.
-    composition_ridge: float = 1
+    #: Each type's markers have a level of their own on another platform. Its prior standard deviation is this
+    #: fraction of that between single markers.
+    type_effect_sd: float = 0.3
     #: Methylation: a probe is unanimous if all types are within this of 0 or of 1, and unknown cells are taken to
     #: differ at this fraction of such probes.
     unanimous: float = 0.25
@@ -35,35 +35,32 @@ class Constants:
     level_quantiles: tuple[float, float] = (0.5, 0.95)
     level_markers: int = 300
     #: That estimate of log t0 has an error of the scale ``level_sd`` + the platform's attenuation. Unknown cells
-    #: that express some markers hide themselves, so where it is too low it has the first of these degrees of freedom,
-    #: and ``level_skew`` times the scale.
+    #: that express some markers hide themselves, so where it is too low it has the first of these degrees of freedom.
     level_sd: float = 0.1
     level_df: tuple[float, float] = (2, 8)
-    level_skew: float = 1.2
     #: The same with a signature, whose listed genes stand in for common ones; and with one that has none.
     signature_level_sd: float = 0.5
     vague_level_sd: float = 1.5
-    #: Methylation has one scale on every platform. Its error is the first of these, plus the second times 1 less the
-    #: median sample's fit, plus the probes' scatter between samples.
-    methylation_level_sd: tuple[float, float] = (0.02, 0.25)
+    #: Methylation has one scale on every platform. Its error is this plus the probes' scatter between samples.
+    methylation_level_sd: float = 0.02
     #: The number of the unknown content's own markers, and the fewest samples from which they are chosen.
     n_unknown_markers: int = 60
     least_samples: int = 5
+    #: Their variance is moderated by this times that of t. A gene that known cells express too can follow t closely,
+    #: but it varies little.
+    marker_moderation: float = 0.1
     #: A gene of the reference can be one if the bulk exceeds the mixture by so many standard deviations.
     least_excess: float = 1.5
-    #: The standard deviation of the part of t that follows such genes for other reasons has three terms: these
-    #: times the attenuation, the common genes' scatter between samples, and the markers' platform error times the
-    #: spread of the compositions.
-    artefact_sd: tuple[float, float, float] = (0.18, 0.05, 0.18)
-    #: The same with a signature, which does not tell whether a gene beyond it marks a known type.
-    signature_artefact_sd: float = 0.17
+    #: The standard deviation of the part of t that follows such genes for other reasons. It is multiplied by the
+    #: root sum of squares of the attenuation, and of the markers' platform error times the spread of the compositions.
+    #: A signature does not tell whether a gene beyond it marks a known type, so it has all of this.
+    artefact_sd: float = 0.18
     #: The least error of the two bounds on log t0 that those markers give, and the probability that the upper is wrong.
-    bound_sd: float = 0.07
+    bound_sd: float = 0.05
     upper_bound_fails: float = 0.3
-    #: The listed lineages that the reference lacks make up these fractions of the unknown content, with these
-    #: probabilities. Their estimate has this log error, after this is added.
+    #: The listed lineages that the reference lacks are as likely to make up any of these fractions of the unknown
+    #: content. Their estimate has this log error, after this is added.
     listed_fractions: tuple[float, ...] = (0, 0.3, 1)
-    listed_probabilities: tuple[float, ...] = (0.3, 0.2, 0.5)
     lineage_sd: float = 0.4
     lineage_pseudocount: float = 0.02
     #: Student's degrees of freedom of the errors of the bounds, of the lineages and of each sample's t.
@@ -71,7 +68,7 @@ class Constants:
 
     # --- The prior of u, and the likelihood of t ---
     #: The probability that the reference is complete.
-    complete: float = 0.4
+    complete: float = 0.5
     #: Otherwise u is normal, censored at 0 and 1, with any mean and one of these standard deviations of 1 - u over
     #: its mean.
     spreads: tuple[float, ...] = (0.03, 0.15, 0.35, 0.7)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._stats.robust import MAD_TO_SD
+from ..._stats.robust import robust_sd
 from ..._utils.matrix import closure, column_means
 from ..._utils.types import Bools, Floats, Ints
-from ..lineages import LEAST_GENES, by_lineage, on_lineage_genes, relative_levels
+from ..lineages import LEAST_GENES, by_lineage, lineage_names, on_lineage_genes, relative_levels
 from .comparison import Comparison, agreement, log
 from .constants import CONSTANTS
 from .levels import best, evenness, n_specific
@@ -42,9 +42,7 @@ class Evidence:
     def log_prior(self, log_t0: Floats) -> Floats:
         """Up to a constant."""
         error = (self.level - log_t0) / self.level_sd
-        total = log_student(
-            np.where(error < 0, error / CONSTANTS.level_skew, error), np.where(error < 0, *CONSTANTS.level_df)
-        )
+        total = log_student(error, np.where(error < 0, *CONSTANTS.level_df))
         # A sample resembles its mixture about as far as it is made of it.
         least = -np.log(max(self.agreement, 0.1))
         total -= (np.maximum(least - log_t0, 0) * (least > 0) / (CONSTANTS.lineage_sd / 2)) ** 2 / 2
@@ -54,7 +52,7 @@ class Evidence:
             offset = CONSTANTS.lineage_pseudocount
             listed = np.outer(np.maximum(-np.expm1(-log_t0), 0), CONSTANTS.listed_fractions)
             errors = np.log((sum(self.lineages.values()) + offset) / (listed + offset)) / CONSTANTS.lineage_sd
-            total += np.log(np.exp(log_student(errors, CONSTANTS.df)) @ CONSTANTS.listed_probabilities)
+            total += np.log(np.exp(log_student(errors, CONSTANTS.df)).mean(axis=1))
         return total
 
     def _within_bounds(self, covariance: Floats, log_t0: Floats) -> Floats:
@@ -79,17 +77,14 @@ def methylation_evidence(comparison: Comparison, betas: Floats, weights: Floats,
     fit = float(np.median(agreement(betas, mixture, comparison.assay)))
     residuals = betas - mixture
     scatter = float(np.sqrt(np.nanmedian(column_means((residuals - column_means(residuals)) ** 2))))
-    level_sd = CONSTANTS.methylation_level_sd[0] + CONSTANTS.methylation_level_sd[1] * (1 - fit) + scatter
+    level_sd = CONSTANTS.methylation_level_sd + scatter
     return Evidence(-np.log(mean_level), level_sd, fit / comparison.assay.least_agreement)
 
 
 def expression_evidence(
-    comparison: Comparison, values: Floats, weights: Floats, levels: Floats, common: Ints | None, scatter: float
+    comparison: Comparison, values: Floats, weights: Floats, levels: Floats, common: Ints | None
 ) -> Evidence:
-    """``values`` are samples x all genes over their library sizes, and ``levels`` their ``t``.
-
-    ``scatter`` is the standard deviation of a common gene's logarithm between the samples.
-    """
+    """``values`` are samples x all genes over their library sizes, and ``levels`` their ``t``."""
     profiles, shared = comparison.profiles, values.take(comparison.genes, axis=1)
     mixtures, n_genes = weights @ profiles, len(comparison.genes)
     fit = np.median(agreement(closure(shared) * n_genes, closure(mixtures) * n_genes, comparison.assay))
@@ -98,19 +93,16 @@ def expression_evidence(
     marked = ratios[best(scores, n_specific(scores, CONSTANTS.level_markers))]
     unmarked, quantiles = ratios if common is None else ratios[common], np.linspace(*CONSTANTS.level_quantiles, 20)
     level = float(np.quantile(unmarked, quantiles).mean() - np.quantile(marked, quantiles).mean())
-    spread = MAD_TO_SD * float(np.median(np.abs(marked - np.median(marked))))
+    spread = robust_sd(marked)
     by_gene, lineages = _lineage_levels(comparison, values), None
     if common is None:
-        attenuation, level_sd, artefact = 0.0, CONSTANTS.signature_level_sd, CONSTANTS.signature_artefact_sd
+        attenuation, level_sd, artefact = 0.0, CONSTANTS.signature_level_sd, CONSTANTS.artefact_sd
         listed = None if by_gene is None else _level_of_signature(comparison, by_gene, mixture)
         level, level_sd = (level, CONSTANTS.vague_level_sd) if listed is None else (listed, level_sd)
     else:
         attenuation = _attenuation(ratios, log(mixture), (mean > 0) & _are_even(profiles))
-        causes = attenuation, scatter, spread * np.sqrt(weights.var(axis=0).sum())
-        level_sd, artefact = (
-            CONSTANTS.level_sd + attenuation,
-            float(np.linalg.norm(np.multiply(CONSTANTS.artefact_sd, causes))),
-        )
+        level_sd = CONSTANTS.level_sd + attenuation
+        artefact = CONSTANTS.artefact_sd * float(np.hypot(attenuation, spread * np.sqrt(weights.var(axis=0).sum())))
         lineages = None if by_gene is None else _lacking(comparison, by_gene, weights.mean(axis=0))
 
     covariance = None
@@ -153,7 +145,8 @@ def _unknown_markers(values: Floats, levels: Floats) -> Floats:
     for fold in range(n_folds):
         others = (folds != fold).astype(np.float32)
         centred, sums = others * (levels - others @ levels / others.sum()).astype(np.float32), others @ relative
-        spread = np.sqrt(np.maximum(np.einsum("n,ng,ng->g", others, relative, relative) - sums**2 / others.sum(), 1e-6))
+        squares = np.einsum("n,ng,ng->g", others, relative, relative) - sums**2 / others.sum()
+        spread = np.sqrt(np.maximum(squares, 1e-6) + CONSTANTS.marker_moderation * centred @ centred)
         z[folds == fold] = relative[folds == fold][:, best(-(centred @ relative) / spread, count)].mean(axis=1)
     return z / z.mean()
 
@@ -169,12 +162,12 @@ def _lineage_levels(comparison: Comparison, values: Floats) -> Floats | None:
 
 def _lacking(comparison: Comparison, by_gene: Floats, weights: Floats) -> dict[str, float] | None:
     """Beyond the traces that the reference's own cells have."""
-    known, found = comparison.lineages, by_lineage(by_gene).iloc[0]
-    if known is None or known.content.isna().all(axis=None):
+    known, found = comparison.lineages, by_lineage(by_gene)[0]
+    if known is None or np.isnan(known.content).all():
         return None
     # Where housekeeping genes are low, as in nuclei, the lineages add up to more than the sample.
-    excess = (found - weights @ known.content)[known.lacking].dropna().clip(lower=0) / max(found.sum(), 1)
-    return {str(name): float(value) for name, value in excess.items()}
+    excess = np.maximum(found - weights @ known.content, 0) / max(np.nansum(found), 1)
+    return {lineage_names()[place]: float(excess[place]) for place in np.flatnonzero(known.lacking & (excess >= 0))}
 
 
 def _level_of_signature(comparison: Comparison, by_gene: Floats, mixture: Floats) -> float | None:

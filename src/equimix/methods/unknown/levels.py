@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..._stats.ridge import random_effects
+from ..._stats.robust import robust_sd
 from ..._utils.matrix import evenly_spaced, row_medians
 from ..._utils.reads import molecule_size
 from ..._utils.types import Floats, Ints
@@ -54,12 +56,12 @@ class MarkerLevels:
         )
         values = values[:, columns]
         self = self._polished(values, weights)._polished(values, weights)
-        levels = self.residuals(values, weights)[1]
+        residuals, levels, _ = self.residuals(values, weights)
+        is_used = ~np.isnan(residuals[:, : len(markers)]).all(axis=0)
         # Where little of a sample is known, its composition is an effect of its level and not a cause.
         precision = np.minimum(np.exp(levels - np.median(levels)), 1) ** 2
-        centred = weights - np.average(weights, axis=0, weights=precision)
-        gram = centred.T * precision @ centred + CONSTANTS.composition_ridge * np.eye(len(profiles))
-        type_effects = np.linalg.solve(gram, centred.T @ (precision * levels))
+        prior = (CONSTANTS.type_effect_sd * robust_sd(self.gene_effects[: len(markers)][is_used])) ** 2
+        type_effects = random_effects(weights.astype(np.float64), levels, prior + 1e-12, precision)
         type_effects += np.log(np.mean(np.exp(levels - weights @ type_effects)))
         return replace(self, type_effects=type_effects)
 

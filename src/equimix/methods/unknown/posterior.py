@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from ..._utils.matrix import closure
 from ..._utils.types import Floats, Ints
-from .constants import CONSTANTS
+from .constants import CONSTANTS, Constants
 from .evidence import Evidence, log_student
 
 #: ``log t`` and ``log t0`` lie on one lattice, so that the likelihood is one table in their difference.
@@ -24,24 +24,24 @@ _NEGLIGIBLE = 1e-4
 
 
 @cache
-def _priors() -> tuple[Floats, Floats]:
+def _priors(constants: Constants) -> tuple[Floats, Floats]:
     """Each prior's probability of each cell, and its own. The first is that of a complete reference."""
-    means, spreads = (grid.reshape(-1, 1) for grid in np.meshgrid(_MEANS, CONSTANTS.spreads))
+    means, spreads = (grid.reshape(-1, 1) for grid in np.meshgrid(_MEANS, constants.spreads))
     below = ndtr((_EDGES[1:-1] - means) / (spreads * (1 - means) + 0.008))
     cells = np.vstack([np.eye(1, len(_EDGES) - 1), np.diff(below, prepend=0, append=1)])
     anything = closure(np.diff(_EDGES) + (np.diff(_EDGES) == 0) / 3)
-    probabilities = np.append(CONSTANTS.complete, np.full(len(means), (1 - CONSTANTS.complete) / len(means)))
-    return cells + CONSTANTS.contamination * (anything - cells), probabilities
+    probabilities = np.append(constants.complete, np.full(len(means), (1 - constants.complete) / len(means)))
+    return cells + constants.contamination * (anything - cells), probabilities
 
 
 @cache
-def _likelihood() -> tuple[Floats, Floats]:
+def _likelihood(constants: Constants) -> tuple[Floats, Floats]:
     """Of ``log(t / t0)``: noise levels x ratios x cells, and the log of that summed over each prior."""
-    expected = 1 - _CENTRES + CONSTANTS.leak * _CENTRES
+    expected = 1 - _CENTRES + constants.leak * _CENTRES
     # The leak is as uncertain as it is large.
-    scales = np.hypot(np.reshape(CONSTANTS.noise, (-1, 1, 1)), CONSTANTS.leak * _CENTRES / expected)
-    by_cell = np.exp(log_student((_STEP * _RATIO[:, None] - np.log(expected)) / scales, CONSTANTS.df)) / scales
-    return by_cell.astype(np.float32), np.log(by_cell @ _priors()[0].T).astype(np.float32)
+    scales = np.hypot(np.reshape(constants.noise, (-1, 1, 1)), constants.leak * _CENTRES / expected)
+    by_cell = np.exp(log_student((_STEP * _RATIO[:, None] - np.log(expected)) / scales, constants.df)) / scales
+    return by_cell.astype(np.float32), np.log(by_cell @ _priors(constants)[0].T).astype(np.float32)
 
 
 def _ratios(knots: Ints, t0: Ints) -> Ints:
@@ -69,12 +69,12 @@ class Posterior:
     @classmethod
     def of(cls, levels: Floats, evidence: Evidence) -> Posterior:
         """From the samples' ``t``."""
-        (priors, probabilities), (knots, lower, upper) = _priors(), _on_lattice(levels)
+        (priors, probabilities), (knots, lower, upper) = _priors(CONSTANTS), _on_lattice(levels)
         counts = np.bincount(lower, 1 - upper, len(knots)) + np.bincount(lower + 1, upper, len(knots))
         counts = counts * min(1, CONSTANTS.effective_samples / len(levels))
         histograms = np.zeros((len(_T0), len(_RATIO)), np.float32)
         np.add.at(histograms, (np.arange(len(_T0))[:, None], _ratios(knots, _T0)), counts)
-        logs = histograms @ _likelihood()[1] + np.log(probabilities) + evidence.log_prior(_STEP * _T0)[:, None]
+        logs = histograms @ _likelihood(CONSTANTS)[1] + np.log(probabilities) + evidence.log_prior(_STEP * _T0)[:, None]
         joint = np.exp(logs - logs.max())
         weights = joint.sum(axis=2) / joint.sum()
         noise, t0 = np.nonzero(weights > _NEGLIGIBLE)
@@ -92,7 +92,9 @@ class Posterior:
     def _summarised(self, levels: Floats, summary: Callable[[Floats], Floats]) -> Floats:
         """A function of the cells' probabilities, found on the lattice and interpolated."""
         knots, lower, upper = _on_lattice(levels)
-        joint = _likelihood()[0][self.noise[:, None], _ratios(knots, self.t0)] * self.cells[:, None].astype(np.float32)
+        joint = _likelihood(CONSTANTS)[0][self.noise[:, None], _ratios(knots, self.t0)] * self.cells[:, None].astype(
+            np.float32
+        )
         mass = np.einsum("pk,pkc->kc", self.weights[:, None] / joint.sum(axis=2), joint)
         table = np.column_stack([summary(row) for row in mass])
         return table[:, lower] * (1 - upper) + table[:, lower + 1] * upper

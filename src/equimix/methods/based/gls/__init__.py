@@ -3,7 +3,8 @@
 For sample ``i``, with weights ``w >= 0``, a background ``b >= 0`` and a pseudocount ``c``, the mixture of gene ``g`` is
 ``m = w @ profiles[:, g] + b + c``, and the fit minimises
 
-    sum over g of  (df + 1) / 2 * log(1 + (e[i, g] - axes[:, g] @ s)^2 / (df * variance[i, g]))  +  |s|^2 / 2
+    sum over g of  (df + 1) / 2 * log(1 + (e[i, g] - axes[:, g] @ s)^2 / (df * variance[i, g]))
+    + |s|^2 / (2 * dispersion[i])
 
 over ``w``, ``b`` and the scores ``s``. Between platforms ``e = log((y + c) / m)``. Within a cohort
 ``e = (y + c) / (a[g] * m) - 1``, where the platform's factors ``a`` are what the fit of the cohort's mean leaves.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...._stats.ridge import random_effects
 from ...._utils.matrix import closure
 from ...._utils.types import Floats
 from .constants import CONSTANTS
@@ -21,15 +22,8 @@ def type_scales(weights: Floats, unknown: Floats, platform_variance: float) -> F
     if n_samples < CONSTANTS.least_samples:
         return np.ones(n_types)
     totals = np.log((weights.sum(axis=1) + 1e-9) / (1 - np.minimum(unknown, CONSTANTS.most_unknown)))
-    totals, centred = totals - totals.mean(), closure(weights) - closure(weights).mean(axis=0)
     prior = CONSTANTS.type_scale_sd**2 * min(1, platform_variance / CONSTANTS.small_platform_variance)
-    gram, variance = centred.T @ centred, totals.var()
-    for _ in range(6):  # the residual variance and the coefficients in turn
-        penalty = (variance + CONSTANTS.least_total_sd**2) * max(n_samples / CONSTANTS.effective_samples, 1) / prior
-        hat = np.linalg.solve(gram + penalty * np.eye(n_types), centred.T)
-        residuals = totals - centred @ (effects := hat @ totals)
-        variance = residuals @ residuals / max(n_samples - 1 - np.vdot(hat, centred.T), 1)
-    return np.asarray(np.exp(-effects))
+    return np.exp(-random_effects(closure(weights), totals, prior))
 
 
 @dataclass(frozen=True, eq=False)

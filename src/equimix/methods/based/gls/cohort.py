@@ -117,10 +117,10 @@ def fit_mean(signature: Signature, pilot: Pilot, attenuation: float) -> Solution
 
 def learn_platform(signature: Signature, pilot: Pilot, mean: Solution, residuals: UsualResiduals) -> Platform:
     """Stage 5: scale each type's weights to the mean sample's. What then remains of each gene is its factor ``a``."""
-    offset = CONSTANTS.start_offset * mean.weights.sum()
+    offset = CONSTANTS.dirichlet_offset * mean.weights.sum()
     rescaling = (mean.weights + offset) / (pilot.weights.mean(axis=0) + offset)
     within = _within_cohort(signature, replace(pilot, weights=pilot.weights * rescaling))
-    within = replace(within, type_axes=signature.axes * CONSTANTS.sample_axis_scale, axis_types=signature.axis_types)
+    within = replace(within, type_axes=signature.axes, axis_types=signature.axis_types)
     between = _between_platforms(signature, pilot)
     return Platform(independent_errors(signature.profiles), between, within, residuals, mean, rescaling)
 

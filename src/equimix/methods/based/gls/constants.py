@@ -8,23 +8,14 @@ class Constants:
     """The constants, by the stage that uses them."""
 
     # --- The signature ---
-    #: The number of marker genes, and the least number for each type.
+    #: The number of marker genes.
     n_markers: int = 2000
-    markers_per_type: int = 50
-    #: Added to a gene's level in the denominator of its marker score, since fold changes below it are noise.
-    marker_pseudocount: float = 0.003
     #: A donor with n cells of a type has the weight n / (n + this) in the type's profile.
-    donor_weight_cells: float = 50
+    donor_weight_cells: float = 10
     #: The most cells of a type from which its covariance is estimated.
     cells_per_type: int = 300
-    #: The number of principal axes of each type between cells and between donors. Above ``many_types`` types, these
-    #: fall in proportion.
-    cell_axes: int = 6
-    donor_axes: int = 3
-    many_types: int = 8
-    #: Before the axes are found, each gene is divided by the root of its variance plus this times its squared level
-    #: in all types: an axis matters as far as it shows in a mixture.
-    axis_level_weight: float = 10
+    #: The number of principal axes between cells, and again between donors, that the types have together.
+    n_axes: int = 20
     #: Zeros stand for unmeasured genes if more than ``padded_fraction`` of the genes that all types express most
     #: (those above this quantile of the least level) are zero in every sample.
     housekeeping_quantile: float = 0.9
@@ -33,24 +24,20 @@ class Constants:
     # --- Empirical Bayes shrinkage of the profiles ---
     #: The grid of log2 fold changes on which the prior is estimated: start, stop, step.
     fold_grid: tuple[float, float, float] = (-7, 10.5, 0.5)
-    #: The prior is estimated by so many EM steps on so many genes, separately in strata of expression.
+    #: The prior is estimated by so many EM steps on so many genes.
     prior_steps: int = 20
     prior_genes: int = 3000
-    prior_strata: int = 3
-    #: Added to each gene's level when a profile is regressed on the other types', and to each coefficient after it.
-    similarity_pseudocount: float = 0.1
-    least_similarity: float = 0.02
     #: Shrinkage halves at this many counts. The grid is too coarse for genes with more, and they need none.
-    many_counts: float = 50
+    many_counts: float = 10
 
     # --- The errors ---
     #: Added to sample and mixture before their ratio is taken.
-    pseudocount: float = 0.01
-    #: The error between platforms is a relative difference below this many expected reads, and a log ratio above.
-    linear_reads: float = 3
-    #: The dispersion is estimated on the genes with this many expected reads. Where those are few, it is moderated
-    #: with so many degrees of freedom towards ``platform_variance``, or within a cohort towards ``sample_variance``.
-    informative_reads: float = 5
+    pseudocount: float = 0.003
+    #: Below this many expected reads, a gene's error between platforms is a relative difference and not a log ratio,
+    #: and it says nothing about the dispersion.
+    few_reads: float = 3
+    #: Where few genes have more, the dispersion is moderated with so many degrees of freedom towards
+    #: ``platform_variance``, or within a cohort towards ``sample_variance``.
     dispersion_df: float = 10
     platform_variance: float = 0.5
     #: Student's degrees of freedom of a gene's error between platforms, and between the samples of a cohort.
@@ -61,22 +48,18 @@ class Constants:
     #: Up to this platform variance, few counts are the reference's main error and its shrunken profiles are used in
     #: full. Above it, what shrinkage added fades with the square of the ratio.
     small_platform_variance: float = 0.2
-    #: The number of principal axes of the cohort's residuals, along which its mean may err too.
+    #: The number of principal axes of the cohort's residuals, such as a batch, along which its mean may err too.
     cohort_axes: int = 3
-    #: In standard deviations: how far a sample departs from its cohort along the types' axes.
-    sample_axis_scale: float = 0.5
     #: The pseudocount of the Dirichlet prior on the cohort's mean. Above ``few_types`` types it falls with the square
     #: of their number, since a long list names types that are absent.
     dirichlet_count: float = 6
     few_types: int = 6
     #: The prior is on each proportion plus this, so that a proportion can still be zero.
-    dirichlet_offset: float = 0.01
+    dirichlet_offset: float = 0.003
     #: The cohort's mean weights are raised to the power 1 / (1 + this * attenuation^2).
     tempering: float = 1
     #: The most samples from which the platform effect is estimated.
     pilot_samples: int = 256
-    #: Added to a type's mean weight, as a fraction of all, when starting values are moved to the cohort's mean.
-    start_offset: float = 1e-3
 
     # --- Unknown content ---
     #: The fit allows for the unknown proportion between these.
@@ -96,9 +79,6 @@ class Constants:
     least_samples: int = 5
     #: The prior standard deviation of a type's log scale; it falls below ``small_platform_variance``.
     type_scale_sd: float = 0.1
-    #: A sample's log total is known no better than this, and a cohort tells no more than so many samples would.
-    least_total_sd: float = 0.02
-    effective_samples: float = 10
     #: A donor's cells depart from the profiles. That gives a proportion p the standard deviation
     #: this * attenuation * sqrt(p (1 - p)), but at most ``most_noise`` of the variance seen between the samples.
     donor_error: float = 0.45

@@ -46,11 +46,11 @@ class ErrorModel:
         A logarithm of few counts is biased, so below a few expected reads ``e`` becomes the relative difference.
         """
         logs = self.log_ratios(values, mixture, read)
-        return logs * (1 + CONSTANTS.linear_reads * read / mixture), np.ones(1, np.float32), read / mixture
+        return logs * (1 + CONSTANTS.few_reads * read / mixture), np.ones(1, np.float32), read / mixture
 
     def log_ratios(self, values: Floats, mixture: Floats, read: Floats) -> Floats:
         """With a few reads added to both sides."""
-        offset = CONSTANTS.linear_reads * read
+        offset = CONSTANTS.few_reads * read
         return np.log((values + (self.pseudocount + offset)) / (mixture + offset))
 
 

@@ -64,18 +64,17 @@ def expression_signature(reference: Reference, shared: Ints, measured: Bools, re
     genes = _markers(profiles, variance, measured, read)
     smooth, profiles = denoised(profiles, variance, one_count, genes), profiles[:, genes]
 
-    level = profiles.mean(axis=0) + CONSTANTS.marker_pseudocount
-    spreads = np.sqrt(variance[:, genes] * reference.n_cells[:, None] + CONSTANTS.axis_level_weight * level**2)
-    fewer = min(1, CONSTANTS.many_types / n_types)
+    # An axis matters as far as it shows in a mixture, so each gene counts relative to its level in all types.
+    level, n_axes = profiles.mean(axis=0) + CONSTANTS.pseudocount, max(1, CONSTANTS.n_axes // n_types)
     axes = []
-    for code, (profile, spread) in enumerate(zip(profiles, spreads, strict=True)):
+    for code, profile in enumerate(profiles):
         own, groups = cells[code], np.flatnonzero((reference.type_codes == code) & (totals > 0))
         of_cells = own[:, genes].toarray().astype(np.float32)
         of_cells -= np.outer((own.sum(axis=1) / n_genes).astype(np.float32), profile.astype(np.float32))
         of_donors = reference.sums[np.ix_(groups, shared[genes])] * to_units[groups, None] - profile
         of_donors *= np.sqrt(weight[groups, None])
-        cell_axes = leading_axes(of_cells, max(1, int(CONSTANTS.cell_axes * fewer)), spread) / np.sqrt(own.shape[0])
-        donor_axes = leading_axes(of_donors, max(1, int(CONSTANTS.donor_axes * fewer)), spread)
+        cell_axes = leading_axes(of_cells, n_axes, level) / np.sqrt(own.shape[0])
+        donor_axes = leading_axes(of_donors, n_axes, level)
         axes.append(np.vstack([cell_axes, donor_axes]))
     axis_types = np.repeat(np.arange(n_types), [len(own) for own in axes])
     all_axes = np.vstack(axes, dtype=np.float32)
@@ -115,9 +114,9 @@ def _markers(profiles: Floats, variance: Floats | float, measured: Bools, read: 
     """Each type's most specific genes, in an order and with ties that do not depend on the input's order."""
     level = profiles.mean(axis=0)
     candidates = np.flatnonzero(measured & (level > 0))
-    score = (profiles - level) / np.sqrt((level + CONSTANTS.marker_pseudocount + read) ** 2 + variance / len(profiles))
+    score = (profiles - level) / np.sqrt((level + CONSTANTS.pseudocount + read) ** 2 + variance / len(profiles))
     score = score[:, candidates].astype(np.float32)  # rounding error must not break a tie
-    wanted = min(len(candidates), max(CONSTANTS.n_markers, CONSTANTS.markers_per_type * len(profiles)))
+    wanted = min(len(candidates), CONSTANTS.n_markers)
     ranked = -np.sort(-score, axis=1)
 
     def among_best(rank: int) -> Bools:

@@ -99,7 +99,7 @@ def _step(
     residual = error if residual is None else residual
     squares = residual**2
     # Only genes with several expected reads tell the dispersion from counting noise.
-    is_deep = counting < 1 / CONSTANTS.informative_reads
+    is_deep = counting < 1 / CONSTANTS.few_reads
     n_deep = is_deep.sum(axis=1, keepdims=True, dtype=np.float32)
     scale = row_medians(np.where(is_deep, squares / (variance + counting / dispersion), np.nan)) / MEDIAN_CHI_SQUARE
     prior_df = CONSTANTS.dispersion_df * (1 - n_deep / error.shape[1]) + 1e-9
