@@ -141,6 +141,22 @@ def intervals(method: str = "gls") -> None:
         show(f"90% intervals of {method}, {title}", part.assign(width_over_rmse=part["width"] / part["rmse"]))
 
 
+def comparisons() -> None:
+    """For the types that the truth has alone, and in which it varies."""
+    rows = {}
+    for case in (*data.scorer_cases(), *data.further_cases()):
+        if case.modality == "expression":
+            result = case.run(interval=0.9)
+            stored = pd.Series(result.uns["deconv"]["comparison_error"], result.uns["deconv"]["cell_types"])
+            stored = stored.rename(case.merge).loc[lambda own: ~own.index.duplicated(keep=False)]
+            errors = (case.shares(result) - case.truth).loc[:, case.truth.std() > 0].div(stored).dropna(axis=1)
+            first, second = np.triu_indices(len(errors), 1)
+            rows[case.group, case.name] = np.mean(np.abs(errors.values[first] - errors.values[second]) < 1.645 * 2**0.5)
+    coverage = pd.Series(rows)
+    table = pd.concat([coverage, pd.concat({"all": coverage.droplevel(0)})]).groupby(level=0).agg(["mean", "min"])
+    show("Coverage of the 90% intervals of a difference between two samples", table)
+
+
 def resampled() -> None:
     for method in ("instaprism", "music"):
         intervals(method)
@@ -252,6 +268,7 @@ if __name__ == "__main__":
         alone,
         foreign,
         intervals,
+        comparisons,
         resampled,
         calibration,
         unknown,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -129,7 +130,8 @@ def _translated(
     best = max([plain, *product(more, their_more)], key=lambda pair: overlap(*pair))
     if best is not plain:
         counts = overlap(*best), side, len(best[1].key_set), overlap(*plain)
-        logger.warning("With gene names translated, %d of %s's %d genes match; as they were given, %d.", *counts)
+        level = logging.WARNING if overlap(*best) > 2 * overlap(*plain) else logging.INFO
+        logger.log(level, "With gene names translated, %d of %s's %d genes match; as they were given, %d.", *counts)
     return [*ours, *more], *best
 
 

@@ -200,8 +200,7 @@ def _precision(result: Result) -> Iterator[str]:
             " An interval is for a sample's absolute level. It includes an error that all samples share, such as that "
             "of the platform, which cancels when samples are compared. The standard error within the cohort leaves "
             "that out. Two typical samples that are closer than the last column cannot be told apart at the "
-            f"{percent(result.params['interval'])} level. Both figures come from the model and are a best case: "
-            "donors' cells differ from the reference's, and large differences tend to be misjudged in size."
+            f"{percent(result.params['interval'])} level."
         )
     elif result.bounds is not None:
         text += " This result does not say how much of an interval's error all samples share."

@@ -96,7 +96,7 @@ def _molecule_sizes(values: Floats) -> Floats:
 
     def estimate(samples: slice) -> Floats:
         block = np.ascontiguousarray(values[:, samples].T)
-        return np.maximum(molecule_size(block), are_counts(block))[:, 0]
+        return np.maximum(molecule_size(block, np.inf), are_counts(block))[:, 0]
 
     return np.concatenate(list(thread_map(estimate, row_blocks(*values.T.shape))), dtype=np.float32)
 

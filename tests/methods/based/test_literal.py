@@ -79,7 +79,6 @@ def test_music(counts, reference):
     assert_allclose(fitted(bulk, reference, "music", "cells"), [music(counts, row) for row in bulk.X], atol=1e-8)
 
 
-@pytest.mark.filterwarnings("ignore:MuSiC2 had not settled")
 def test_music2(counts, reference):
     """One round, with the same random halves, and with the depth normalisation and the ridge that the manual lists."""
     bulk, rng = mixed(counts, 24), np.random.default_rng(0)

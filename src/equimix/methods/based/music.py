@@ -86,7 +86,7 @@ class Music(BasedMethod):
         proportions, r_squared, variance, unconverged = map(np.concatenate, parts)
         names = sample_names(problem)
         if unconverged.any():
-            warn(f"MuSiC had not converged in {listing(names[unconverged])} after {self.max_iter} rounds.")
+            warn(f"MuSiC had not converged in {listing(names[unconverged])}. Raise `max_iter` above {self.max_iter}.")
         details = {"r_squared": pd.Series(r_squared, index=names), "variance": pd.DataFrame(variance, index=names)}
         return BasedFit(proportions, basis.cell_size, details=details)
 

@@ -142,7 +142,10 @@ class Music2(BasedMethod):
             active = active[(np.abs(after - before) >= allowed).any(axis=1)]
             if len(active) <= 1:
                 return flagged
-        warn(f"MuSiC2 had not converged in {listing(sample_names(problem)[active])} after {self.max_iter} rounds.")
+        warn(
+            f"MuSiC2 had not converged in {listing(sample_names(problem)[active])}. "
+            f"Raise `max_iter` above {self.max_iter}."
+        )
         return flagged
 
 

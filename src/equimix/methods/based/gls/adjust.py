@@ -21,7 +21,7 @@ def type_scales(weights: Floats, unknown: Floats, platform_variance: float) -> F
     n_samples, n_types = weights.shape
     if n_samples < CONSTANTS.least_samples:
         return np.ones(n_types)
-    totals = np.log((weights.sum(axis=1) + 1e-9) / (1 - np.minimum(unknown, CONSTANTS.most_unknown)))
+    totals = np.log((weights.sum(axis=1) + 1e-9) / (1 - np.minimum(unknown, 1 - CONSTANTS.least_unknown)))
     prior = CONSTANTS.type_scale_sd**2 * min(1, platform_variance / CONSTANTS.small_platform_variance)
     return np.exp(-random_effects(closure(weights), totals, prior))
 

@@ -79,7 +79,7 @@ def screen_samples(samples: Observed, model: ErrorModel) -> tuple[Floats, Floats
 
 def with_unknown(samples: Observed, unknown: Floats) -> Observed:
     """Stage 2: take in each sample's unknown proportion, which the model of unknown content finds from its weights."""
-    odds = np.maximum(unknown - CONSTANTS.least_unknown, 0) / (1 - np.minimum(unknown, CONSTANTS.most_unknown))
+    odds = np.maximum(unknown - CONSTANTS.least_unknown, 0) / (1 - np.minimum(unknown, 1 - CONSTANTS.least_unknown))
     return replace(samples, odds=odds[:, None].astype(np.float32))
 
 

@@ -11,7 +11,7 @@ class Constants:
     #: The number of marker genes.
     n_markers: int = 2000
     #: A donor with n cells of a type has the weight n / (n + this) in the type's profile.
-    donor_weight_cells: float = 10
+    donor_weight_cells: float = 3
     #: The most cells of a type from which its covariance is estimated.
     cells_per_type: int = 300
     #: The number of principal axes between cells, and again between donors, that the types have together.
@@ -24,9 +24,8 @@ class Constants:
     # --- Empirical Bayes shrinkage of the profiles ---
     #: The grid of log2 fold changes on which the prior is estimated: start, stop, step.
     fold_grid: tuple[float, float, float] = (-7, 10.5, 0.5)
-    #: The prior is estimated by so many EM steps on so many genes.
+    #: The prior is estimated by so many EM steps, on as many genes as there are markers.
     prior_steps: int = 20
-    prior_genes: int = 3000
     #: Shrinkage halves at this many counts. The grid is too coarse for genes with more, and they need none.
     many_counts: float = 10
 
@@ -38,7 +37,7 @@ class Constants:
     few_reads: float = 3
     #: Where few genes have more, the dispersion is moderated with so many degrees of freedom towards
     #: ``platform_variance``, or within a cohort towards ``sample_variance``.
-    dispersion_df: float = 10
+    dispersion_df: float = 5
     platform_variance: float = 0.5
     #: Student's degrees of freedom of a gene's error between platforms, and between the samples of a cohort.
     platform_df: float = 5
@@ -55,16 +54,15 @@ class Constants:
     dirichlet_count: float = 6
     few_types: int = 6
     #: The prior is on each proportion plus this, so that a proportion can still be zero.
-    dirichlet_offset: float = 0.003
+    dirichlet_offset: float = 0.005
     #: The cohort's mean weights are raised to the power 1 / (1 + this * attenuation^2).
-    tempering: float = 1
+    tempering: float = 2
     #: The most samples from which the platform effect is estimated.
     pilot_samples: int = 256
 
     # --- Unknown content ---
-    #: The fit allows for the unknown proportion between these.
+    #: The fit allows for the unknown proportion between this and 1 less this.
     least_unknown: float = 0.1
-    most_unknown: float = 0.9
     #: The squared relative error of a gene that comes wholly from unknown content.
     unknown_variance: float = 4
     #: Unknown content only adds, so a positive squared residual counts 1 + this * odds times in Student's weight.
@@ -92,22 +90,24 @@ class Constants:
     tolerance: float = 0.003
     max_steps: int = 30
     unconverged: float = 0.02
+    #: Keeps the weights finite where a sample is fitted exactly.
     least_dispersion: float = 1e-5
     #: Lifts the curvature above float32's rounding, so that types with one profile do not make it singular.
     ridge: float = 2e-6
 
     # --- Intervals ---
     #: Genes err together in more ways than the axes describe, so the variances that the curvature of the cohort's and
-    #: of a sample's fit give are multiplied by these.
-    cohort_inflation: float = 4
-    sample_inflation: float = 3
-    #: The fraction of the platform variance that all markers of a type proportion, and that never averages out.
+    #: of a sample's fit give are multiplied by this.
+    inflation: float = 3.5
+    #: The fraction of the platform variance that all markers of a type have in common, and that never averages out.
     marker_correlation: float = 0.3
     #: A table hides how its profiles were scaled. That adds this times the platform's standard deviation to the
     #: variance of each type's log scale.
     table_scale_error: float = 0.5
     #: A type errs as if its weight were larger by this fraction of the mean type's, so that an absent one can err too.
     spillover: float = 0.2
+    #: A difference between two samples errs by this fraction of the type's usual one, beyond the fits' own errors.
+    difference_error: float = 0.4
 
     # --- Methylation ---
     #: Student's degrees of freedom of a probe's error, and the number of reweighting steps.

@@ -19,7 +19,7 @@ def denoised(profiles: Floats, variance: Floats, one_count: Floats, genes: Ints)
     """
     n_types, level = len(profiles), profiles.mean(axis=0)
     gram = (profiles / (level + CONSTANTS.pseudocount)) @ profiles.T
-    learning = np.argsort(level + profiles.max(axis=0) / np.pi)[evenly_spaced(len(level), CONSTANTS.prior_genes)]
+    learning = np.argsort(level + profiles.max(axis=0) / np.pi)[evenly_spaced(len(level), CONSTANTS.n_markers)]
     columns = np.concatenate([learning, genes])
     profiles, variance = profiles[:, columns], variance[:, columns]
     means = profiles.copy()

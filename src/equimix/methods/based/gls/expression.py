@@ -116,7 +116,10 @@ class ExpressionModel:
             covariance = covariance + summed
         found, own_variance, moved, variance = map(np.concatenate, zip(*parts, strict=True))
         if (unconverged := moved > CONSTANTS.unconverged).any():
-            warn(f"The fit had not converged in {listing(sample_names(problem)[unconverged])}.")
+            warn(
+                f"The fit had not converged in {listing(sample_names(problem)[unconverged])}, so their proportions may "
+                "be a few points off. Check those samples, or merge types that are very alike."
+            )
         if problem.interval is None:
             return Fits(found, own_variance, outliers, unknown, sizes, None, None)
         return Fits(found, own_variance, outliers, unknown, sizes, variance, covariance)
@@ -144,10 +147,11 @@ class ExpressionModel:
 
     def _comparison_error(self, in_unit: Floats, signal: Floats, fit_variance: Floats) -> Floats:
         """Each type's typical standard error against the other samples, without what all samples have in common."""
-        variance = CONSTANTS.sample_inflation * fit_variance
+        variance = CONSTANTS.inflation * fit_variance
         variance = variance if self.prior is None else self.prior.noise(signal, variance)
         mean, before = in_unit.mean(axis=0), signal.mean(axis=0)
-        return np.sqrt(np.median(variance, axis=0)) * (mean * (1 - mean) + 1e-3) / (before * (1 - before) + 1e-3)
+        noise = np.sqrt(np.median(variance, axis=0)) * (mean * (1 - mean) + 1e-3) / (before * (1 - before) + 1e-3)
+        return np.asarray(np.hypot(noise, CONSTANTS.difference_error * in_unit.std(axis=0)))
 
     def _sizes(self, problem: BasedProblem) -> tuple[Floats | None, Floats | float]:
         """The RNA per cell, unless it is the reference's own, and the variance of its logarithm between donors.

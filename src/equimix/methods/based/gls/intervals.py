@@ -33,7 +33,7 @@ class Errors:
             + is_table * CONSTANTS.table_scale_error * np.sqrt(platform_variance)
             + size_variance
         )
-        return cls(factors, mean.weights[0, :-1], _covariance(mean, CONSTANTS.cohort_inflation)[0], log_variance)
+        return cls(factors, mean.weights[0, :-1], _covariance(mean, CONSTANTS.inflation)[0], log_variance)
 
     def covariance(self, fit: Solution) -> Floats:
         """Samples x types x types: of the errors of these samples' proportions."""
@@ -41,8 +41,7 @@ class Errors:
         offset = CONSTANTS.dirichlet_offset * self.mean.sum()
         relative = (weights + offset) / (self.mean + offset)
         total = (
-            _covariance(fit, CONSTANTS.sample_inflation)
-            + self.mean_covariance * relative[:, :, None] * relative[:, None, :]
+            _covariance(fit, CONSTANTS.inflation) + self.mean_covariance * relative[:, :, None] * relative[:, None, :]
         )
         np.einsum("nii->ni", total)[:] += (
             self.log_variance * (weights + CONSTANTS.spillover * weights.mean(axis=1, keepdims=True)) ** 2

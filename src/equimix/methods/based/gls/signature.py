@@ -25,7 +25,7 @@ class Signature:
     #: Positions among the shared genes.
     genes: Ints
     profiles: Floats
-    #: What denoising added to them: values from related types, whose errors all samples would proportion.
+    #: What denoising added to them: values from related types, whose errors all samples would share.
     imputed: Floats
     #: The part of each type's signal that the shared genes hold.
     shared_part: Floats
