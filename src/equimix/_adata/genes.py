@@ -60,8 +60,8 @@ class GeneMatch:
     #: For each column of the bulk as given, its place among the shared genes, or -1.
     shared_position: Ints
     matched_on: str
-    #: Every way in which the bulk names its genes.
-    bulk_namings: list[Naming]
+    #: Every way in which the bulk names its genes, and the reference.
+    namings: tuple[list[Naming], list[Naming]]
 
     def to_bulk_columns(self, values: Floats) -> Floats:
         """Spread shared genes x anything over the bulk's own columns, with NaN where a gene is not shared."""
@@ -118,7 +118,8 @@ def match_genes(
     _refuse_other_species(spelled, len(bulk_genes), sides)
     matched_on = f"{sides[0]}'s {bulk.source} and {sides[1]}'s {reference.source}"
     logger.info("Matched %d genes on %s.", n_shared, matched_on)
-    return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on, bulk_namings)
+    namings = bulk_namings, reference_namings
+    return GeneMatch(bulk_codes, reference_codes, bulk_genes, reference_genes, position, matched_on, namings)
 
 
 def _translated(

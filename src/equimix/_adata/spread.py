@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._utils.matrix import Samples, closure, evenly_spaced
+from .._utils.matrix import Samples, evenly_spaced
 from .._utils.messages import InputError, Parameter, listing
 from .._utils.parallel import thread_map
 from .._utils.types import Bools, Floats, Ints, Scale
@@ -30,7 +30,7 @@ def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, 
     """Refuse samples that span too little to be linear, or too much for the logarithm that was stated."""
     if scale == "linear" or len(genes) < _LEAST_GENES:
         return
-    level = closure(profiles).mean(axis=0)
+    level = 1 / np.maximum(profiles.sum(axis=1), 1e-300) @ profiles
     some = np.argsort(level)[evenly_spaced(len(genes), _MOST_GENES)]
     usual = _spans(np.vstack([profiles[:, some], level[some]]))
     found, is_fractional = _spans_of(bulk, genes[some])

@@ -11,7 +11,7 @@ import pandas as pd
 
 from .. import io, pp
 from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
-from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, namings_of, uninformed_types
+from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
 from .._adata.spread import check_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import Function, InputError, Parameter, Phrase, listing, warn
@@ -125,10 +125,11 @@ def _lineage_genes(match: GeneMatch, reference: Reference) -> LineageGenes:
     """By symbol or Ensembl id on either side. A gene that only one side names so is found through the match."""
     table = lineage_table()
     names = [table[naming].tolist() for naming in ("gene", "human", "mouse")]
-    sides = match.bulk_namings, list(namings_of(reference.var))
-    bulk, own = (np.max([locate_genes(side, one) for one in names], axis=0) for side in sides)
-    if match.bulk_codes is not None:
-        bulk = np.where(bulk >= 0, match.bulk_codes[bulk], -1)
+    bulk, own = (np.max([locate_genes(side, one) for one in names], axis=0) for side in match.namings)
+    bulk, own = (
+        columns if codes is None else np.where(columns >= 0, codes[columns], -1)
+        for columns, codes in ((bulk, match.bulk_codes), (own, match.reference_codes))
+    )
     # The last place is for the genes that are at -1.
     to_bulk, to_reference = np.full(len(reference.var) + 1, -1), np.full(len(match.shared_position) + 1, -1)
     to_bulk[match.reference_genes], to_reference[match.bulk_genes] = match.bulk_genes, match.reference_genes

@@ -72,7 +72,7 @@ def _estimate(
     some = samples.read(slice(0, samples.shape[0], -(-samples.shape[0] // _N_SAMPLES)))
     expressed = np.flatnonzero(2 * np.count_nonzero(some, axis=0) >= len(some))
     genes = expressed if len(expressed) else np.flatnonzero(some.any(axis=0))
-    genes = genes[np.argsort((1 / some.sum(axis=1) @ some)[genes], kind="stable")[len(genes) // 2 :]]
+    genes = genes[np.argsort((1 / some.sum(axis=1) @ some)[genes])[len(genes) // 2 :]]
     genes = genes[evenly_spaced(len(genes), _N_GENES)]
 
     def read(rows: slice) -> Floats:

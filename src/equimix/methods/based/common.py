@@ -39,7 +39,8 @@ def sample_names(problem: BasedProblem) -> pd.Index:
 
 def gene_labels(problem: BasedProblem) -> pd.Index:
     """The shared genes as the reference names them, with a number on a name's repeats."""
-    names = problem.reference.var.index.astype(str)
+    names = problem.reference.var.index
+    names = names if names.inferred_type == "string" else names.astype(str)  # a copy would forget that it is unique
     if not names.is_unique:
         repeats = names.to_series().groupby(level=0, sort=False).cumcount()
         names = pd.Index([f"{name}#{repeat}" if repeat else name for name, repeat in repeats.items()])

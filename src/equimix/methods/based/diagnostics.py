@@ -119,4 +119,4 @@ def similarity(profiles: Floats, assay: Assay) -> Floats:
     """Types x types: the correlation of log profiles, or of beta values, over the genes that differ most."""
     profiles = assay.link(assay.normalize(profiles), 1 / profiles.shape[1])
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.asarray(np.corrcoef(profiles[:, np.argsort(profiles.var(axis=0))[-_VARIABLE_GENES:]]))
+        return np.asarray(np.corrcoef(profiles[:, best(profiles.var(axis=0), min(_VARIABLE_GENES, profiles.shape[1]))]))
