@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.resources import files
 
 import numpy as np
@@ -85,6 +85,10 @@ def by_lineage(levels: Floats, average: Callable[[Floats], Floats] = row_medians
     return np.hstack([average(levels[:, own]) if len(own) >= least else missing for own in rows])
 
 
+def _mean_without_highest(values: Floats) -> Floats:
+    return np.asarray((values.sum(axis=1) - values.max(axis=1))[:, None] / (values.shape[1] - 1))
+
+
 @dataclass(frozen=True, eq=False)
 class Lineages:
     """Which lineage each of a reference's types is of, by its genes and not by its name."""
@@ -116,7 +120,14 @@ class Lineages:
     @cached_property
     def usual_sizes(self) -> Floats:
         """Each type's RNA per cell; NaN if it is of no lineage that has a usual size."""
-        # A mean, since a subtype has only some of its lineage's genes.
-        means = by_lineage(np.minimum(self.levels, 1), lambda own: own.mean(axis=1, keepdims=True), LEAST_GENES)
-        scores, sizes = np.nan_to_num(means), np.array([RNA_PER_CELL.get(name, np.nan) for name in lineage_names()])
-        return np.where(scores.max(axis=1) >= _OF_LINEAGE, sizes[scores.argmax(axis=1)], np.nan)
+        # A mean, since a subtype has only some of its lineage's genes. Any cell may have one of them.
+        levels, sizes = (
+            np.minimum(self.levels, 1),
+            np.array([RNA_PER_CELL.get(name, np.nan) for name in lineage_names()]),
+        )
+        means, trimmed = (
+            np.nan_to_num(by_lineage(levels, average, LEAST_GENES))
+            for average in (partial(np.mean, axis=1, keepdims=True), _mean_without_highest)
+        )
+        best = means.argmax(axis=1)
+        return np.where(trimmed[np.arange(len(best)), best] >= _OF_LINEAGE, sizes[best], np.nan)

@@ -225,3 +225,13 @@ def test_a_table_of_blood_cells_gives_cells_by_lineage():
     result = fit(rna, profiles, unit="cells")
     assert result.uns["deconv"]["unit"] == "cells"
     assert rmse(result, cells) < 0.005
+
+
+def test_one_gene_does_not_make_a_lineage():
+    profiles, listed = blood_table(), lineage_table()
+    kept = listed.query("lineage != 'housekeeping'").groupby("lineage").head(3)["gene"]
+    profiles = profiles.drop(columns=listed.query("lineage != 'housekeeping' and gene not in @kept")["gene"])
+    profiles[kept[kept.index.isin(listed.groupby("lineage").nth([1, 2]).index)]] = 0.0
+    with pytest.warns(em.EquimixWarning, match="proportion of RNA"):
+        result = fit(dirichlet(8, 3) @ profiles.to_numpy(), profiles, unit="cells")
+    assert result.uns["deconv"]["unit"] == "rna"
