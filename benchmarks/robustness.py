@@ -1,14 +1,24 @@
 """The default with a reference: shallow samples, library types, a trained model, and the spread between samples."""
 
+from functools import cache
+from itertools import product
+
 import anndata as ad
 import cases as data
 import numpy as np
 import pandas as pd
-from common import main, measure, read, show
+import rdata
+from common import SHARED, main, measure, read, show
+from scipy.special import logit
 
 import equimix as em
 
 SEQUENCED = ("kang_ctrl", "kang_stim", "pancreas_mismatch", "velmeshev", "hoek_pbmc3k", "monaco_hao", "newman_blood")
+BATCHED = (
+    *("sdy420_pbmc3k", "monaco_hao", "newman_iris", "kang_stim", "pancreas_mismatch", "retina", "velmeshev"),
+    *("pdac_in_vitro", "salas_twelve", "pdac_methylation"),
+)
+TUMOURS = ("monaco_spiked", "colon_tcga")
 
 
 def depth() -> None:
@@ -24,27 +34,65 @@ def depth() -> None:
     show("RMSE at so many reads a sample", pd.DataFrame(rows).T.eval("ratio = gls / instaprism"))
 
 
-def batches() -> None:
-    """Half of a cohort gets the gene-wise factors measured between total-RNA and polyA libraries of the same RNA."""
-    lines, rows = read("data/mix_gse64098_celllines"), {}
+def library_effects(case: data.Case) -> dict[str, np.ndarray]:
+    """Gene-wise log factors or, for methylation, log odds ratios."""
+    rng, genes = np.random.default_rng(0), case.bulk.var_names
+    noise = rng.normal(size=len(genes))
+    if case.modality == "methylation":
+        level = logit(case.bulk.to_df().mean().clip(0.02, 0.98).to_numpy())
+        return {"none": 0 * noise, "systematic": -0.2 * level + 0.1 * noise, "large": 0.3 + 0.5 * noise}
+    lines = read("data/mix_gse64098_celllines")
     intact = lines[~lines.obs["degraded"]]
     means = data.per_million(intact.to_df()).groupby(intact.obs["library"], observed=True).mean() + 1
-    for case in map(data.scorer_case, ("sdy420_pbmc3k", "monaco_hao", "kang_stim", "pancreas_mismatch", "retina")):
-        factors = (means.loc["TotalRNA"] / means.loc["mRNA"]).reindex(case.bulk.var_names).fillna(1).clip(1 / 32, 32)
-        varying, before = case.truth[case.truth.var().idxmax()].to_numpy(), case.shares(case.run())
-        splits = {"alternating": np.arange(len(varying)) % 2 == 1, "by composition": varying > np.median(varying)}
-        for title, second in splits.items():
-            bulk = ad.AnnData(case.bulk.to_df() * np.where(second[:, None], factors, 1))
-            bulk.obs["library"] = np.where(second, "total", "polyA")
-            moves = {
-                "unnamed": case.shares(case.run(bulk)) - before,
-                "with batch=": case.shares(case.run(bulk, batch="library")) - before,
-            }
-            rows[case.name, title] = {
+    measured = np.log((means.loc["TotalRNA"] / means.loc["mRNA"]).reindex(genes).fillna(1).clip(1 / 32, 32))
+    length = gene_lengths().reindex(genes)
+    length = ((length - length.median()) / length.std()).fillna(0).clip(-2.5, 2.5).to_numpy()
+    return {
+        "none": 0 * noise,
+        "measured": measured.to_numpy(),
+        "systematic": 0.4 * length + 0.15 * noise,
+        "large": 0.3 * length + 0.8 * noise,
+    }
+
+
+@cache
+def gene_lengths() -> pd.Series:
+    """The logarithm of each human gene's span."""
+    table = rdata.read_rda(SHARED / "catalogue" / "files" / "grch38.rda")["grch38"]
+    return np.log((table["end"] - table["start"]).astype(float)).groupby(table["symbol"].to_numpy()).max()
+
+
+def batches() -> None:
+    """Part of a cohort gets gene-wise factors: total RNA's against polyA's, some that follow length, or large ones."""
+    rows = {}
+    for case in (*map(data.scorer_case, BATCHED), *(data.scorer_case(name, "unknown") for name in TUMOURS)):
+        values, reference, is_tumour = case.bulk.to_df(), case.reference(), "other" in case.truth
+
+        def fit(bulk: ad.AnnData, batch: str | None = None) -> np.ndarray:
+            options = {"unit": case.unit, "modality": case.modality, "batch": batch}  # noqa: B023
+            return case.shares(em.tl.deconvolve(bulk, reference, copy=True, **options))  # noqa: B023
+
+        before, drawn = fit(case.bulk), np.random.default_rng(0).permutation(len(values))
+        varying = case.truth["other" if is_tumour else case.truth.var().idxmax()].rank(method="first").to_numpy()
+        splits = {
+            ("random half", 0): drawn < len(drawn) // 2,
+            ("random half", 1): drawn >= len(drawn) // 2,
+            ("random sixth", 0): drawn < max(3, len(drawn) // 6),
+            ("by composition", 0): varying > len(drawn) // 2,
+            ("by composition", 1): varying <= len(drawn) // 2,
+        }
+        for (effect, logs), (split, second) in product(library_effects(case).items(), splits.items()):
+            changed = values * np.where(second[:, None], np.exp(logs), 1)
+            bulk = ad.AnnData(changed / (changed + 1 - values) if case.modality == "methylation" else changed)
+            bulk.obs["library"] = np.where(second, "second", "first")
+            moves = {"unnamed": fit(bulk) - before, "with batch=": fit(bulk, "library") - before}
+            rows[case.name, effect, *split] = {
                 name: np.abs(move[second].mean(axis=0) - move[~second].mean(axis=0)).max()
                 for name, move in moves.items()
             }
-    show("The largest shift of a type between the two library types", pd.DataFrame(rows).T)
+    table = pd.DataFrame(rows).T
+    show("The largest shift of a type between the two batches, by design", table.groupby(level=[1, 2]).mean())
+    show("The same by study, where there is an effect", table.drop(index="none", level=1).groupby(level=0).mean())
 
 
 def trained() -> None:

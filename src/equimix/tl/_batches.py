@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 _MOST_BATCHES = 500
+# Expression cannot tell a strong stimulus from a library type, but the name of the column that it follows can.
+_BIOLOGICAL = re.compile(
+    r"(donor|patient|subject|individual|condition|disease|diagnosis|treatment|stim|genotype|tissue|group)([ _.]?id)?",
+    re.IGNORECASE,
+)
 
 
 def read_batches(adata: AnnData, batch: str | None) -> pd.Series | None:
@@ -40,23 +46,27 @@ def learn_batches(problem: BasedProblem, labels: pd.Series) -> tuple[BasedProble
             f"{labels.name!r} has {len(names):,} values for {len(labels):,} samples. A batch is a library type, site "
             f"or platform that several samples share, and there may be {_MOST_BATCHES}."
         )
-    effects = BatchEffects.learn(problem, codes, GLS().fit(replace(problem, interval=None)))
+    plain = replace(problem, interval=None)
+    effects = BatchEffects.learn(plain, codes, GLS().fit(plain))
     return effects.removed(problem, codes), list(names), effects
 
 
 def warn_of_groups(side: Bools, obs: pd.DataFrame) -> None:
-    """Name the annotations that the split follows."""
-    columns = [
+    """Name the annotations that the split follows, unless it is just that of two donors or conditions."""
+    followed = [
         name
         for name, column in obs.items()
         if 1 < column.nunique() <= len(obs) / 3
-        and (pd.crosstab(column.to_numpy(), side).min(axis=1).sum() <= len(obs) // 20)
+        and pd.crosstab(column.to_numpy(), side).max(axis=1).sum() >= len(obs) - len(obs) // 20
     ]
+    columns = [name for name in followed if not _BIOLOGICAL.fullmatch(str(name))]
+    if not columns and any(obs[name].nunique() == 2 for name in followed):
+        return
     smaller, like = side if side.mean() <= 0.5 else ~side, f", as in {listing(columns)}" if columns else ""
     warn(
         "The samples fall into two groups that differ in most genes, but little in composition: "
         f"{listing(obs.index[smaller])} against the rest{like}. If the cause is technical, such as the library type, "
-        "it shifts the groups' proportions. Name its column with ",
+        "it can shift the groups' proportions: name its column with ",
         Parameter("batch", columns[0] if len(columns) == 1 else ...),
-        ".",
+        ". Do not name a donor, or a condition under study.",
     )
