@@ -167,20 +167,26 @@ def _fit_cohort(
 def _em_steps(bulk: Floats, profiles: Floats, n_steps: int) -> Floats:
     """The weights before and after the last step, from equal ones."""
     n_states, seen = len(profiles), np.flatnonzero(bulk.any(axis=0))
-    bulk = bulk.take(seen, axis=1)
-    levels = np.pad(profiles.take(seen, axis=1) + profiles[profiles > 0].min(), [(0, -n_states % 4), (0, 0)])
-    weights = np.zeros((2, len(bulk) + len(bulk) % 2, len(levels)))
-    weights[1, :, :n_states] = 1 / n_states
+    # The kernel takes pairs of samples, and five states plus pairs. What is added has no weight.
+    samples = np.zeros((len(bulk) + len(bulk) % 2, len(seen)))
+    levels = np.zeros((max(5, n_states + 1 - n_states % 2), len(seen)))
     # With rows that sum to 1, every step keeps the weights' sum at 1.
-    _iterate(closure(np.pad(bulk, [(0, len(bulk) % 2), (0, 0)])), levels, weights[0], weights[1], n_steps)
+    samples[: len(bulk)] = closure(bulk.take(seen, axis=1))
+    samples[len(bulk) :] = samples[0]
+    levels[:n_states] = profiles.take(seen, axis=1) + profiles[profiles > 0].min()
+    levels /= levels[0].copy()  # a gene's scale cancels, so the first state needs no multiplication
+    weights = np.zeros((2, len(samples), len(levels)))
+    weights[1, :, :n_states] = 1 / n_states
+    _iterate(samples, levels, weights[0], weights[1], n_steps)
     return weights[:, : len(bulk), :n_states]
 
 
 @kernel(fastmath={"reassoc", "contract"})
 def _iterate(bulk: Floats, levels: Floats, before: Floats, weights: Floats, n_steps: int) -> None:
-    """``weights *= bulk / (weights @ levels) @ levels.T``, for two samples and four states a pass.
+    """``weights *= bulk / (weights @ levels) @ levels.T``, where ``levels[0]`` is 1.
 
-    That fills the registers, and takes a third of the time of BLAS, whose products with so few states wait on memory.
+    One pass does it all for two samples and five states, in registers. Further states add a pass before and after.
+    BLAS is several times slower, since its products with so few states wait on memory.
     """
     one, two, gains = np.empty(_TILE), np.empty(_TILE), np.empty_like(weights)
     for _ in range(n_steps):
@@ -188,32 +194,40 @@ def _iterate(bulk: Floats, levels: Floats, before: Floats, weights: Floats, n_st
         for start in range(0, bulk.shape[1], _TILE):
             size = min(_TILE, bulk.shape[1] - start)
             for i in range(0, len(bulk), 2):
-                one[:], two[:] = 0, 0
-                for k in range(0, len(levels), 4):
-                    a, b, c, d = levels[k, start:], levels[k + 1, start:], levels[k + 2, start:], levels[k + 3, start:]
-                    a1, b1, c1, d1 = weights[i, k], weights[i, k + 1], weights[i, k + 2], weights[i, k + 3]
-                    a2, b2, c2, d2 = (
-                        weights[i + 1, k],
-                        weights[i + 1, k + 1],
-                        weights[i + 1, k + 2],
-                        weights[i + 1, k + 3],
-                    )
+                u, v = weights[i], weights[i + 1]
+                one[:], two[:] = u[0], v[0]
+                for k in range(5, len(levels), 2):
+                    a, b = levels[k, start:], levels[k + 1, start:]
+                    a1, b1, a2, b2 = u[k], u[k + 1], v[k], v[k + 1]
                     for g in range(size):
-                        one[g] += a1 * a[g] + b1 * b[g] + c1 * c[g] + d1 * d[g]
-                        two[g] += a2 * a[g] + b2 * b[g] + c2 * c[g] + d2 * d[g]
+                        one[g] += a1 * a[g] + b1 * b[g]
+                        two[g] += a2 * a[g] + b2 * b[g]
+
+                a, b, c, d = levels[1, start:], levels[2, start:], levels[3, start:], levels[4, start:]
+                a1, b1, c1, d1, a2, b2, c2, d2 = u[1], u[2], u[3], u[4], v[1], v[2], v[3], v[4]
                 first, second = bulk[i, start:], bulk[i + 1, start:]
+                p0 = p1 = p2 = p3 = p4 = q0 = q1 = q2 = q3 = q4 = 0.0
                 for g in range(size):
-                    inverse = 1 / (one[g] * two[g])  # one division for both
-                    one[g], two[g] = first[g] * two[g] * inverse, second[g] * one[g] * inverse
-                for k in range(0, len(levels), 4):
-                    a, b, c, d = levels[k, start:], levels[k + 1, start:], levels[k + 2, start:], levels[k + 3, start:]
-                    a1 = b1 = c1 = d1 = a2 = b2 = c2 = d2 = 0.0
+                    ag, bg, cg, dg = a[g], b[g], c[g], d[g]
+                    x = one[g] + a1 * ag + b1 * bg + c1 * cg + d1 * dg
+                    y = two[g] + a2 * ag + b2 * bg + c2 * cg + d2 * dg
+                    inverse = 1 / (x * y)  # one division for both
+                    x, y = first[g] * y * inverse, second[g] * x * inverse
+                    one[g], two[g] = x, y
+                    p0, p1, p2, p3, p4 = p0 + x, p1 + ag * x, p2 + bg * x, p3 + cg * x, p4 + dg * x
+                    q0, q1, q2, q3, q4 = q0 + y, q1 + ag * y, q2 + bg * y, q3 + cg * y, q4 + dg * y
+                for k, (p, q) in enumerate(((p0, q0), (p1, q1), (p2, q2), (p3, q3), (p4, q4))):
+                    gains[i, k] += p
+                    gains[i + 1, k] += q
+
+                for k in range(5, len(levels), 2):
+                    a, b = levels[k, start:], levels[k + 1, start:]
+                    p0 = p1 = q0 = q1 = 0.0
                     for g in range(size):
-                        a1, b1, c1, d1 = a1 + a[g] * one[g], b1 + b[g] * one[g], c1 + c[g] * one[g], d1 + d[g] * one[g]
-                        a2, b2, c2, d2 = a2 + a[g] * two[g], b2 + b[g] * two[g], c2 + c[g] * two[g], d2 + d[g] * two[g]
-                    for place, (gain, other) in enumerate(((a1, a2), (b1, b2), (c1, c2), (d1, d2))):
-                        gains[i, k + place] += gain
-                        gains[i + 1, k + place] += other
+                        p0, p1 = p0 + a[g] * one[g], p1 + b[g] * one[g]
+                        q0, q1 = q0 + a[g] * two[g], q1 + b[g] * two[g]
+                    gains[i, k], gains[i, k + 1] = gains[i, k] + p0, gains[i, k + 1] + p1
+                    gains[i + 1, k], gains[i + 1, k + 1] = gains[i + 1, k] + q0, gains[i + 1, k + 1] + q1
         for i in range(len(weights)):
             for k in range(len(levels)):
                 before[i, k], weights[i, k] = weights[i, k], weights[i, k] * gains[i, k]
