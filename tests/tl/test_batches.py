@@ -62,6 +62,13 @@ def test_a_moderate_difference_survives_a_batch_effect():
     assert false_gap(bulk, truth) < (truth[SECOND, 0].mean() - truth[~SECOND, 0].mean()) / 4
 
 
+def test_genes_that_one_platform_lacks_do_not_cost_a_real_difference():
+    bulk, truth = two_libraries(shift=1.6, spread=0)
+    bulk.X[np.ix_(SECOND, np.random.default_rng(1).random(3000) < 0.1)] = 0
+    em.tl.deconvolve(bulk, PROFILES, unit="rna", batch="library")
+    assert false_gap(bulk, truth) < 0.015
+
+
 def test_a_difference_in_purity_between_batches_stays():
     rng = np.random.default_rng(0)
     unknown = np.where(SECOND, 0.55, 0.25) + rng.uniform(-0.2, 0.2, 40)

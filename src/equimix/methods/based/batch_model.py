@@ -95,6 +95,8 @@ class _Batches:
             values, members = _scaled(problem.shared_bulk(rows), problem.assay), indicator(codes[rows], len(sizes))
             sums += members @ np.nan_to_num(values)
             counts += members @ (values == values).astype(np.float64)
+        if not problem.assay.allows_missing:  # tables of several platforms are joined with zeros
+            counts *= sums > 0
         means = sums / np.where(counts > 0, counts, np.nan)
         means = np.where(counts > 0, means, np.nan_to_num(column_means(means, closure(sizes * 1.0))))
         offsets = _CONSTANTS.pseudocount + np.median(problem.signal.survey.read) / sizes[:, None]
@@ -160,7 +162,7 @@ class _Within:
         def moments(rows: slice) -> Floats:
             own, deviations = codes[rows], batches.deviations[rows]
             errors = (_scaled(problem.shared_bulk(rows), problem.assay) - batches.means[own]) * at_means[own]
-            errors = np.nan_to_num(errors - deviations @ batches.profiles * at_mixtures[own])
+            errors = np.nan_to_num(errors - deviations @ batches.profiles * at_mixtures[own]) * batches.is_measured[own]
             return np.vstack([deviations.T @ errors, (errors**2).sum(axis=0)])
 
         sums = sum(thread_map(moments, problem.bulk.blocks()), np.zeros(1))
