@@ -21,7 +21,7 @@ class Trial(Protocol):
     def study(self) -> str: ...
 
     def scores(self) -> dict[str, float]:
-        """Under the present constants: ``rmse``, the log of an error, and ``r``."""
+        """Under the present constants: the ``loss`` that is minimised, and figures to show. ``rmse`` is a log."""
 
 
 @contextmanager
@@ -35,6 +35,10 @@ def constants(classes: Sequence[object], values: Mapping[str, object]) -> Iterat
     finally:
         for name, value in before.items():
             owners[name][name] = value
+
+
+def unlogged(scores: pd.DataFrame) -> pd.DataFrame:
+    return scores.apply(lambda column: np.exp(column) if column.name == "rmse" else column)
 
 
 def leave_out(
@@ -54,16 +58,16 @@ def leave_out(
     present = by_study({})
     settings = {f"{name} = {value}": (name, value) for name in alternatives for value in alternatives[name]}
     changes = {label: by_study(dict([setting])) - present for label, setting in settings.items()}
-    losses = pd.DataFrame({setting: change["rmse"] - change["r"] for setting, change in changes.items()})
+    losses = pd.DataFrame({setting: change["loss"] for setting, change in changes.items()})
     effects = pd.DataFrame({setting: change.mean() for setting, change in changes.items()}).T
-    show(f"{title}: error over the present one, and gain in r", effects.assign(rmse=np.exp(effects["rmse"])))
+    show(f"{title}: the change from the present scores; for the RMSE, a ratio", unlogged(effects))
 
     def choice(study: str) -> dict[str, object]:
         gains = losses.drop(study).mean().loc[lambda loss: loss < 0].sort_values(ascending=False)
         return dict(settings[label] for label in gains.index)  # a constant's best value comes last
 
     left_out = pd.concat([by_study(choice(study), study) for study in present.index])
-    table = pd.concat({"present": present, "left out": left_out}, axis=1)
-    table.loc[f"all {len(table)} studies"] = table.mean()
-    table.loc[:, (slice(None), "rmse")] = np.exp(table.loc[:, (slice(None), "rmse")])
-    show(f"{title}: error and r", table)
+    tables = {"present": present, "left out": left_out}
+    for table in tables.values():
+        table.loc[f"all {len(table)} studies"] = table.mean()
+    show(f"{title}: scores", pd.concat({name: unlogged(table) for name, table in tables.items()}, axis=1))

@@ -110,11 +110,12 @@ class Regression:
         found = closure(found[known.columns].to_numpy()) * known.sum(axis=1).to_numpy()[:, None]
         varying = known.loc[:, known.std() > 1e-9]
         r = varying.corrwith(pd.DataFrame(found, known.index, known.columns)[varying.columns]).fillna(0).mean()
-        return {"rmse": np.log(max(np.sqrt(np.mean((found - known.to_numpy()) ** 2)), 0.005)), "r": r}
+        rmse = np.log(max(np.sqrt(np.mean((found - known.to_numpy()) ** 2)), 0.005))
+        return {"loss": rmse - r, "rmse": rmse, "r": r}
 
 
 class UnknownContent(Regression):
-    """Scores the unknown proportion, given the known types' fit. Errors far below 0.05 hardly count."""
+    """Scores the unknown proportion, given the known types' fit, by its mean absolute error."""
 
     @cached_property
     def fit(self) -> Estimate:
@@ -124,7 +125,9 @@ class UnknownContent(Regression):
         problem, shares = self.problem, self.fit.shares
         unknown = problem.beyond_all_types(estimate_unknown(problem.comparison, problem.among_stable(shares)), shares)
         found = unexplained_in_unit(problem, self.fit, unknown, None)["unexplained"]
-        return {"rmse": np.log(np.mean(np.abs(found - np.asarray(self.case.truth.get("other", 0)))) + 0.05), "r": 0}
+        truth = np.asarray(self.case.truth.get("other", 0))
+        error = np.mean(np.abs(found - truth))
+        return {"loss": error, "incomplete" if truth.max() > 1e-6 else "complete": error}
 
 
 def tumours() -> Iterator[data.Case]:

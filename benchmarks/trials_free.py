@@ -84,7 +84,8 @@ class Trial:
             self.truth, pd.DataFrame(self.fit(), self.truth.index, self.truth.columns), match=self.is_blind
         )
         equal = np.sqrt(np.mean((self.truth.to_numpy() - 1 / self.truth.shape[1]) ** 2))
-        return {"rmse": np.log(max(found["rmse"], 0.005) / equal), "r": found["r"]}
+        rmse = np.log(max(found["rmse"], 0.005) / equal)
+        return {"loss": rmse - found["r"], "rmse": rmse, "r": found["r"]}
 
 
 def further_cohorts() -> Iterator[data.Cohort]:
