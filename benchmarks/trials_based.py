@@ -40,7 +40,7 @@ REGRESSION = {
     "dirichlet_count": [0, 12],
     "few_types": [99],
     "dirichlet_offset": [0.001, 0.01],
-    "tempering": [0, 2],
+    "tempering": [0, 1],
     "unknown_variance": [0, 1],
     "residual_skew": [0, 10],
     "same_platform": [1e-6, 0.3, 1e6],
@@ -155,7 +155,8 @@ def incomplete() -> Iterator[data.Case]:
 
 def regression() -> None:
     cases = (*data.scorer_cases(), *data.further_cases(), *data.shallow_cases(), *incomplete())
-    leave_out("gls", [Regression(case) for case in cases], [OF_GLS], REGRESSION)
+    several = (case for case in cases if len(case.truth.columns.difference(["other"])) > 1)
+    leave_out("gls", [Regression(case) for case in several], [OF_GLS], REGRESSION)
 
 
 def unknown() -> None:
