@@ -26,11 +26,12 @@ from equimix.tl._other import unexplained_in_unit
 
 REGRESSION = {
     "n_markers": [1000, 4000],
+    "marker_pseudocount": [0.001, 0.01],
     "donor_weight_cells": [1e-9, 50],
     "cells_per_type": [100],
     "n_axes": [10, 40],
     "many_counts": [1e-6, 50],
-    "pseudocount": [0.001, 0.01],
+    "pseudocount": [0.003, 0.03],
     "few_reads": [1, 5],
     "platform_df": [3, 10],
     "sample_df": [10, 100],
@@ -106,7 +107,9 @@ class Regression:
     def scores(self) -> dict[str, float]:
         known = self.case.truth.drop(columns="other", errors="ignore")
         labels = [self.case.merge.get(name, name) for name in self.problem.reference.cell_types]
-        found = pd.DataFrame(estimate(GLS(), self.problem).proportions.T).groupby(labels).sum().T
+        found = (
+            pd.DataFrame(estimate(GLS(), replace(self.problem, signatures={})).proportions.T).groupby(labels).sum().T
+        )
         found = closure(found[known.columns].to_numpy()) * known.sum(axis=1).to_numpy()[:, None]
         varying = known.loc[:, known.std() > 1e-9]
         r = varying.corrwith(pd.DataFrame(found, known.index, known.columns)[varying.columns]).fillna(0).mean()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.resources import files
 
 import numpy as np
@@ -125,9 +125,7 @@ class Lineages:
             np.minimum(self.levels, 1),
             np.array([RNA_PER_CELL.get(name, np.nan) for name in lineage_names()]),
         )
-        means, trimmed = (
-            np.nan_to_num(by_lineage(levels, average, LEAST_GENES))
-            for average in (partial(np.mean, axis=1, keepdims=True), _mean_without_highest)
-        )
+        means = np.nan_to_num(by_lineage(levels, lambda own: own.mean(axis=1, keepdims=True), LEAST_GENES))
+        trimmed = by_lineage(levels, _mean_without_highest, LEAST_GENES)
         best = means.argmax(axis=1)
         return np.where(trimmed[np.arange(len(best)), best] >= _OF_LINEAGE, sizes[best], np.nan)

@@ -60,6 +60,8 @@ class BasedProblem:
     bulk_names: pd.Index | None = None
     #: The samples before their batches' effects were removed, if they were.
     uncorrected: Samples | None = None
+    #: What ``gls`` has made of the reference. A corrected problem shares it with the first, whose markers it has.
+    signatures: dict[tuple[object, ...], Any] = field(default_factory=dict, repr=False)
 
     @property
     def assay(self) -> Assay:

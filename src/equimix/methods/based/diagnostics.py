@@ -68,7 +68,7 @@ def diagnose(problem: BasedProblem, found: Estimate) -> Diagnosis:
         f"hold under {1 - MOST_UNEXPLAINED:.0%} of its types": unknown.proportion > MOST_UNEXPLAINED,
     }
     composition = np.column_stack([proportions, unknown.proportion])
-    groups = None if problem.uncorrected else technical_groups(residuals, composition)
+    groups = None if problem.uncorrected else technical_groups(residuals, composition, problem.assay)
     return Diagnosis(fit, unknown, flags, misfit, _other_profile(signal, profiles, weights, unknown.proportion), groups)
 
 

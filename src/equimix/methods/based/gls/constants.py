@@ -10,6 +10,8 @@ class Constants:
     # --- The signature ---
     #: The number of marker genes.
     n_markers: int = 2000
+    #: Added to a gene's level in the denominator of its marker score, since fold changes below it are noise.
+    marker_pseudocount: float = 0.003
     #: A donor with n cells of a type has the weight n / (n + this) in the type's profile.
     donor_weight_cells: float = 3
     #: The most cells of a type from which its covariance is estimated.
@@ -31,7 +33,7 @@ class Constants:
 
     # --- The errors ---
     #: Added to sample and mixture before their ratio is taken.
-    pseudocount: float = 0.003
+    pseudocount: float = 0.01
     #: Below this many expected reads, a gene's error between platforms is a relative difference and not a log ratio,
     #: and it says nothing about the dispersion.
     few_reads: float = 3

@@ -14,7 +14,10 @@ def choose_signature(problem: BasedProblem) -> Signature:
     """Choose markers among the genes that the bulk measures."""
     survey, reference = problem.signal.survey, problem.reference
     measured = _measured(survey.mean, reference.type_sums[:, problem.reference_genes])
-    return expression_signature(reference, problem.reference_genes, measured, float(np.median(survey.read)))
+    genes, read = problem.reference_genes, float(np.median(survey.read))
+    if (key := (reference, genes.tobytes(), measured.tobytes(), read)) not in problem.signatures:
+        problem.signatures[key] = expression_signature(reference, genes, measured, read)
+    return problem.signatures[key]
 
 
 def _measured(mean: Floats, profiles: Floats) -> Bools:

@@ -114,7 +114,7 @@ def _markers(profiles: Floats, variance: Floats | float, measured: Bools, read: 
     """Each type's most specific genes, in an order and with ties that do not depend on the input's order."""
     level = profiles.mean(axis=0)
     candidates = np.flatnonzero(measured & (level > 0))
-    score = (profiles - level) / np.sqrt((level + CONSTANTS.pseudocount + read) ** 2 + variance / len(profiles))
+    score = (profiles - level) / np.sqrt((level + CONSTANTS.marker_pseudocount + read) ** 2 + variance / len(profiles))
     score = score[:, candidates].astype(np.float32)  # rounding error must not break a tie
     wanted = min(len(candidates), CONSTANTS.n_markers)
     ranked = -np.sort(-score, axis=1)
