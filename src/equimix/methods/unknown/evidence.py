@@ -87,7 +87,7 @@ def expression_evidence(
     """``values`` are samples x all genes over their library sizes, and ``levels`` their ``t``."""
     profiles, shared = comparison.profiles, values.take(comparison.genes, axis=1)
     mixtures, n_genes = weights @ profiles, len(comparison.genes)
-    fit = np.median(agreement(closure(shared) * n_genes, closure(mixtures) * n_genes, comparison.assay))
+    fit = np.median(agreement(_over_mean(shared), _over_mean(mixtures), comparison.assay))
     mean, mixture = closure(shared.mean(axis=0)) * n_genes, closure(levels) @ mixtures
     ratios, scores = log(mean) - log(mixture), mixture / (comparison.generic + CONSTANTS.marker_pseudocount)
     marked = ratios[best(scores, n_specific(scores, CONSTANTS.level_markers))]
@@ -125,6 +125,11 @@ def expression_evidence(
         artefact,
         attenuation,
     )
+
+
+def _over_mean(rows: Floats) -> Floats:
+    """Unlike ``closure``, this keeps float32."""
+    return np.asarray(rows / (rows.mean(axis=1, keepdims=True) + 1e-30))
 
 
 def _are_even(profiles: Floats) -> Bools:
