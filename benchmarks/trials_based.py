@@ -65,6 +65,7 @@ UNKNOWN = {
     "level_markers": [100, 500],
     "level_sd": [0.05, 0.2],
     "level_df": [(4, 4)],
+    "level_skew": [1],
     "signature_level_sd": [0.3, 1.5],
     "n_unknown_markers": [30, 100],
     "marker_moderation": [0, 0.25],

@@ -196,3 +196,10 @@ def test_other_tissues_against_blood_are_flagged(shared):
     assert pancreas["deconv_unexplained"].min() > 0.7
     assert pancreas["deconv_flagged"].all()
     assert brain["deconv_flagged"].all()
+
+
+def test_a_table_cut_to_its_expressed_genes_leaves_little_unexplained(shared):
+    bulk, reference = read_case(shared, "sdy420_pbmc3k")
+    bulk = bulk[:, np.sort(np.argsort(-bulk.to_df().median().to_numpy())[:8000:2])].copy()
+    em.tl.deconvolve(bulk, reference)
+    assert bulk.obs["deconv_unexplained"].mean() < 0.1

@@ -113,6 +113,11 @@ class Lineages:
         return by_lineage(self.levels)
 
     @property
+    def expressed(self) -> Bools:
+        """For each gene, whether some type has it as a cell of its lineage would."""
+        return np.asarray(self.levels.max(axis=0) >= _OF_LINEAGE)
+
+    @property
     def lacking(self) -> Bools:
         """For each lineage, whether no type is of it."""
         return np.asarray(self.content.max(axis=0) < _OF_LINEAGE)

@@ -42,7 +42,8 @@ class Evidence:
     def log_prior(self, log_t0: Floats) -> Floats:
         """Up to a constant."""
         error = (self.level - log_t0) / self.level_sd
-        total = log_student(error, np.where(error < 0, *CONSTANTS.level_df))
+        skewed = np.where(error < 0, error / CONSTANTS.level_skew, error)
+        total = log_student(skewed, np.where(error < 0, *CONSTANTS.level_df))
         # A sample resembles its mixture about as far as it is made of it.
         least = -np.log(max(self.agreement, 0.1))
         total -= (np.maximum(least - log_t0, 0) * (least > 0) / (CONSTANTS.lineage_sd / 2)) ** 2 / 2
@@ -166,12 +167,13 @@ def _lineage_levels(comparison: Comparison, values: Floats) -> Floats | None:
 
 
 def _lacking(comparison: Comparison, by_gene: Floats, weights: Floats) -> dict[str, float] | None:
-    """Beyond the traces that the reference's own cells have."""
+    """Judged by the genes of which the reference's own cells have only traces, and beyond those traces."""
     known, found = comparison.lineages, by_lineage(by_gene)[0]
     if known is None or np.isnan(known.content).all():
         return None
     # Where housekeeping genes are low, as in nuclei, the lineages add up to more than the sample.
-    excess = np.maximum(found - weights @ known.content, 0) / max(np.nansum(found), 1)
+    beyond = np.where(known.expressed, np.nan, np.maximum(by_gene - weights @ np.nan_to_num(known.levels), 0))
+    excess = by_lineage(beyond)[0] / max(np.nansum(found), 1)
     return {lineage_names()[place]: float(excess[place]) for place in np.flatnonzero(known.lacking & (excess >= 0))}
 
 
