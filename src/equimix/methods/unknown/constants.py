@@ -37,7 +37,7 @@ class Constants:
     #: That estimate of log t0 has an error of the scale ``level_sd`` + the platform's attenuation. Unknown cells
     #: that express some markers hide themselves, so where it is too low it has the first of these degrees of freedom,
     #: and ``level_skew`` times the scale.
-    level_sd: float = 0.1
+    level_sd: float = 0.07
     level_df: tuple[float, float] = (2, 8)
     level_skew: float = 1.2
     #: The same with a signature, whose listed genes stand in for common ones; and with one that has none.

@@ -56,7 +56,7 @@ class Constants:
     dirichlet_count: float = 6
     few_types: int = 6
     #: The prior is on each proportion plus this, so that a proportion can still be zero.
-    dirichlet_offset: float = 0.005
+    dirichlet_offset: float = 0.01
     #: The cohort's mean weights are raised to the power 1 / (1 + this * attenuation^2).
     tempering: float = 2
     #: The most samples from which the platform effect is estimated.
