@@ -97,3 +97,16 @@ def test_the_command_trains_and_applies(bulk, tmp_path, monkeypatch):
         assert outcome.exit_code == 0, outcome.output
     expected = apply(bulk, "gls", batch="site").obsm["deconv"]
     np.testing.assert_allclose(pd.read_csv("out.csv", index_col=0), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("repeats", [0, 50], ids=["unique genes", "repeated genes"])
+def test_a_reference_that_is_used_again_keeps_nothing_of_earlier_calls(bulk, repeats):
+    profiles = pd.concat([KNOWN, KNOWN.iloc[:, :repeats]], axis=1)
+    reference = em.pp.reference(profiles)
+    model = em.tl.train(bulk, reference, method="gls")
+    for samples, method in [(bulk[:1], model), (bulk[1:2, ::-1], model), (bulk[:6, 500:], "gls"), (bulk[2:3], model)]:
+        again, fresh = (apply(samples, method, used) for used in (reference, em.pp.reference(profiles)))
+        assert_same(again, fresh, atol=0)
+        pd.testing.assert_frame_equal(again.varm["deconv"], fresh.varm["deconv"])
+        pd.testing.assert_frame_equal(again.var, fresh.var)
+        again.varm["deconv"].iloc[:] = again.uns["deconv"]["cell_size"][:] = 0

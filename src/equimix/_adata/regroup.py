@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain, count
 
 import numpy as np
 import pandas as pd
@@ -30,9 +31,8 @@ def unknown_rna(result: Result) -> Floats:
 
 def other_name(cell_types: list[str]) -> str:
     """What the unexplained proportion is called beside these types."""
-    return next(
-        name for name in ("other", "unexplained", *(f"other {n}" for n in range(2, 503))) if name not in cell_types
-    )
+    names = chain(("other", "unexplained"), (f"other {number}" for number in count(2)))
+    return next(name for name in names if name not in cell_types)
 
 
 def merged(result: Result, merge: Mapping[str, str | Iterable[str]]) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,16 +27,27 @@ _LEAST_GENES, _MOST_GENES = 100, 3000
 _REAL_SPAN, _TRANSCRIPTOME, _LEVEL_VARIATION = 2.2, 1000, 1.4
 
 
-def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, scale: Scale | None) -> None:
+@dataclass(frozen=True, eq=False)
+class UsualSpread:
+    """Some of a reference's genes, evenly along their level, and the span in them of each profile and of their mean."""
+
+    genes: Ints
+    spans: Floats
+
+    @classmethod
+    def of(cls, profiles: Floats) -> UsualSpread:
+        level = 1 / np.maximum(profiles.sum(axis=1), 1e-300) @ profiles
+        some = np.argsort(level)[evenly_spaced(len(level), _MOST_GENES)]
+        return cls(some, _spans(np.vstack([profiles[:, some], level[some]])))
+
+
+def check_spread(bulk: Samples, genes: Ints, usual: UsualSpread, names: pd.Index, scale: Scale | None) -> None:
     """Refuse samples that span too little to be linear, or too much for the logarithm that was stated."""
     if scale == "linear" or len(genes) < _LEAST_GENES:
         return
-    level = 1 / np.maximum(profiles.sum(axis=1), 1e-300) @ profiles
-    some = np.argsort(level)[evenly_spaced(len(genes), _MOST_GENES)]
-    usual = _spans(np.vstack([profiles[:, some], level[some]]))
-    found, is_fractional = _spans_of(bulk, genes[some])
-    is_narrow = is_fractional & (found < _NARROW * np.fmin.reduce(usual))
-    is_wide = is_fractional & (found > _WIDE * np.fmax.reduce(usual))
+    found, is_fractional = _spans_of(bulk, genes[usual.genes])
+    is_narrow = is_fractional & (found < _NARROW * np.fmin.reduce(usual.spans))
+    is_wide = is_fractional & (found > _WIDE * np.fmax.reduce(usual.spans))
     if scale is not None and (is_narrow | is_wide).mean() > 0.5:
         raise InputError(
             "With ",
@@ -44,7 +56,7 @@ def check_spread(bulk: Samples, genes: Ints, profiles: Floats, names: pd.Index, 
             "not their logarithm. State the right base, or give the linear values.",
         )
     if scale is None:
-        _refuse_narrow(is_narrow, found, float(np.nanmedian(usual)), names)
+        _refuse_narrow(is_narrow, found, float(np.nanmedian(usual.spans)), names)
 
 
 def check_own_spread(bulk: Samples, adata: AnnData) -> None:

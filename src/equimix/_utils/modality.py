@@ -47,6 +47,10 @@ class Assay(ABC):
         """The unit that a result has when the user asks for this one."""
         return wanted if self.has_cell_size else "cells"
 
+    def features(self, values: Floats) -> Floats:
+        """The channels of samples or profiles x genes, scaled to a mean of 1."""
+        return self.channels(self.normalize(values)) * (values.shape[1] if self.has_library_size else 2)
+
     @abstractmethod
     def totals(self, values: Floats, axis: int = -1) -> Floats:
         """The library sizes of samples or profiles whose genes lie along ``axis``."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._utils.matrix import Samples, closure
+from .._utils.matrix import Samples
 from .._utils.modality import Assay
 from .._utils.parallel import thread_map
 from .._utils.reads import molecule_size
@@ -39,20 +39,11 @@ class Signal:
     #: The samples as they were counted, if they have been corrected since.
     uncorrected: Samples | None = None
 
-    def features(self, values: Floats) -> Floats:
-        """Samples or profiles x genes as features."""
-        channels = self.assay.channels(self.assay.normalize(values))
-        return channels * (values.shape[1] if self.assay.has_library_size else 2)
-
-    def weights(self, proportions: Floats, profiles: Floats) -> Floats:
-        """Proportions of the whole signal as those of the features. ``profiles`` are normalised over all genes."""
-        return closure(proportions * self.assay.totals(profiles))
-
     def map(self, function: Callable[[slice, Floats], Value], description: str | None = None) -> Iterator[Value]:
         """Call ``function(rows, features)`` on each block of samples."""
 
         def call(rows: slice) -> Value:
-            return function(rows, self.features(self.samples.read(rows, self.genes)).astype(np.float32))
+            return function(rows, self.assay.features(self.samples.read(rows, self.genes)).astype(np.float32))
 
         return thread_map(call, self.samples.blocks(), description)
 

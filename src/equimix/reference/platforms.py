@@ -174,7 +174,7 @@ def warn_of_guessed_sizes(cell_types: np.ndarray) -> None:
 
 
 def _are_platforms(var: pd.DataFrame) -> Bools:
-    return np.asarray(var.columns.astype(str).str.startswith(_PLATFORM))
+    return np.array([str(name).startswith(_PLATFORM) for name in var.columns], dtype=bool)
 
 
 def has_platforms(reference: Reference) -> bool:

@@ -17,7 +17,7 @@ from .._utils.types import Bools, Floats, Modality, Scale, Seed, Unit
 from ..methods.base import find_method
 from ..methods.based.base import BasedMethod
 from ..methods.based.calibration import Calibration, calibrate
-from ..methods.based.diagnostics import TWINS, Diagnosis, diagnose, similarity
+from ..methods.based.diagnostics import Diagnosis, diagnose, similar_types
 from ..methods.based.estimate import Estimate, estimate
 from ..methods.based.function import BasedFunction
 from ..methods.based.trained import TrainedGLS
@@ -199,10 +199,10 @@ def _as_result(
     matched: Matched, found: Estimate, diagnosis: Diagnosis, unexplained: dict[str, Floats], settings: dict[str, Any]
 ) -> Result:
     problem, other = matched.problem, diagnosis.other_profile
-    reference, shared = problem.reference, problem.reference.type_sums.take(problem.reference_genes, axis=1)
-    if problem.assay.has_library_size:  # on the scale of the profiles, as a cell of their mean size
-        other = other * (shared.sum(axis=1) / reference.n_cells).mean()
-    similar = np.argwhere(np.triu(similarity(shared, problem.assay) > TWINS, 1))
+    reference = problem.reference
+    if problem.assay.has_library_size and np.isfinite(other).any():  # as a cell of the profiles' mean size
+        other = other * (reference.type_sums[:, problem.reference_genes].sum(axis=1) / reference.n_cells).mean()
+    similar = similar_types(reference, problem.reference_genes, problem.assay)
     details = {
         "cell_size": found.cell_size,
         "n_genes": len(matched.fitted),

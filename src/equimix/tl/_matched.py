@@ -12,12 +12,13 @@ import pandas as pd
 from .. import io, pp
 from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
 from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
-from .._adata.spread import check_spread
+from .._adata.spread import UsualSpread, check_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import Function, InputError, Parameter, Phrase, listing, warn
-from .._utils.modality import assay_of
+from .._utils.modality import Assay, assay_of
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts
+from .._utils.remembered import remembered
 from .._utils.storable import storable_names
 from .._utils.types import Bools, Floats, Ints, Modality, Scale
 from ..datasets._genes import translate
@@ -62,7 +63,7 @@ class Matched:
         )
         bulk = replace(check_bulk(adata, layer=layer, scale=scale, modality=modality), gene_codes=match.bulk_codes)
         if match.reference_codes is not None:
-            reference = reference._sum_genes(match.reference_codes, average=assay_of(modality).is_bounded)
+            reference = _summed(reference, match.reference_codes, reference.var.index, assay_of(modality))
         fitted = np.flatnonzero(np.bincount(match.shared_position[mask & (match.shared_position >= 0)]))
         names, codes = adata.var_names, match.bulk_codes
         names = names if codes is None else names[np.unique(codes, return_index=True)[1]]
@@ -75,7 +76,7 @@ class Matched:
         else:
             unmasked, lineage_genes = (match.bulk_genes, match.reference_genes), _lineage_genes(match, reference)
             problem = replace(problem, unmasked=unmasked, lineage_genes=lineage_genes)
-            check_spread(bulk, genes[0], reference.type_sums.take(genes[1], axis=1), adata.obs_names, scale)
+            check_spread(bulk, genes[0], _usual_spread(reference, genes[1]), adata.obs_names, scale)
             if has_platforms(reference):
                 reference = on_platform_of(problem.signal.survey.mean, reference, genes[1])
                 problem = replace(problem, reference=reference)
@@ -84,8 +85,7 @@ class Matched:
 
     def profiles(self) -> Floats:
         """The reference's, as the bulk's columns x types."""
-        reference = self.problem.reference
-        return self.match.to_bulk_columns(reference.type_sums.T[self.match.reference_genes] / reference.n_cells)
+        return self.match.to_bulk_columns(_by_gene(self.problem.reference, self.match.reference_genes))
 
     def on_bulk_genes(self, values: Floats) -> Floats:
         """Spread a value for each fitted gene over the bulk's columns, with NaN for the others."""
@@ -119,6 +119,27 @@ def check_reference(reference: Reference, modality: Modality) -> None:
         )
     if assay_of(modality).is_bounded and (reference.cells is not None or reference.type_sums.max() > 1):
         raise InputError("For methylation the reference must be a cell types x probes table of beta values (0 to 1).")
+
+
+@remembered
+def _summed(reference: Reference, codes: Ints, _names: pd.Index, assay: Assay) -> Reference:
+    """``_names`` are its genes, so that renaming them is noticed."""
+    return reference._sum_genes(codes, average=assay.is_bounded)
+
+
+@remembered
+def _usual_spread(reference: Reference, genes: Ints) -> UsualSpread:
+    return UsualSpread.of(reference.type_sums.take(genes, axis=1))
+
+
+@remembered
+def _uninformed(reference: Reference, genes: Ints, assay: Assay) -> dict[int, tuple[int, int]]:
+    return uninformed_types(reference.type_sums, genes, assay.name)
+
+
+@remembered
+def _by_gene(reference: Reference, genes: Ints) -> Floats:
+    return reference.type_sums.T[genes] / reference.n_cells
 
 
 def _lineage_genes(match: GeneMatch, reference: Reference) -> LineageGenes:
@@ -189,7 +210,7 @@ def _check_overlap(problem: BasedProblem, adata: AnnData, match: GeneMatch) -> N
     # A gene that the bulk measures as zero is evidence too, unless nearly all are: then the table was padded.
     measured = np.any(by_gene, axis=0)
     kept = problem.reference_genes if measured.mean() > 0.05 else problem.reference_genes[measured]
-    short = uninformed_types(reference.type_sums, kept, problem.modality)
+    short = _uninformed(reference, kept, problem.assay)
     if short or len(kept) < len(reference.cell_types):
         losses = [f"{reference.cell_types[row]} ({left} of {total:,})" for row, (left, total) in short.items()]
         raise InputError(

@@ -44,9 +44,9 @@ def size_of_other(cell_size: Any, cell_types: list[str]) -> float | None:
 
 def check_other_size(problem: BasedProblem, size: float | None) -> None:
     """Refuse a size of the unknown cells that cannot be compared with the known ones'."""
-    sizes = problem.known_sizes
     if size is None or problem.unit == "rna":
         return
+    sizes = problem.known_sizes
     if sizes is None or not problem.assay.has_cell_size:
         raise InputError(
             Parameter("cell_size"), " for 'other' needs expression data and the sizes of the known types too."

@@ -11,7 +11,9 @@ import numpy as np
 
 from ..._utils.matrix import Samples, closure, row_medians
 from ..._utils.modality import Assay, assay_of
+from ..._utils.remembered import remembered
 from ..._utils.types import Bools, Floats, Ints, Modality, Unit
+from ...reference import Reference
 from ..base import Method
 from ..lineages import LineageGenes, Lineages, are_malignant
 from ..signal import Signal
@@ -19,8 +21,6 @@ from ..unknown import Comparison, Unknown
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ...reference import Reference
 
 # A table gets sizes by lineage if this fraction of its types is of a lineage that has one.
 _MOSTLY = 0.6
@@ -108,7 +108,7 @@ class BasedProblem:
         """Which broad lineage each type is of, if the genes tell."""
         if self.lineage_genes is None:
             return None
-        return Lineages.of(self.reference.type_sums, self.lineage_genes, is_signature=self.reference.is_signature)
+        return _lineages(self.reference, self.lineage_genes.bulk, self.lineage_genes.reference)
 
     @cached_property
     def comparison(self) -> Comparison:
@@ -148,6 +148,11 @@ class BasedProblem:
     def shared_bulk(self, rows: slice = slice(None)) -> Floats:
         """These samples x the shared genes."""
         return self.bulk.read(rows, self.bulk_genes)
+
+
+@remembered
+def _lineages(reference: Reference, in_bulk: Ints, in_reference: Ints) -> Lineages | None:
+    return Lineages.of(reference.type_sums, LineageGenes(in_bulk, in_reference), is_signature=reference.is_signature)
 
 
 @dataclass(frozen=True, eq=False)

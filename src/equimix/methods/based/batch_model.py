@@ -104,7 +104,7 @@ class _Batches:
         profiles = _scaled(shared, problem.assay)
         profiles = np.vstack([profiles, generic_profile(profiles, problem.assay)])
         unknown = problem.beyond_all_types(first.unknown, first.shares).proportion[:, None]
-        samples = np.hstack([problem.signal.weights(closure(first.shares), shared) * (1 - unknown), unknown])
+        samples = np.hstack([closure(first.shares * problem.assay.totals(shared)) * (1 - unknown), unknown])
         composition = indicator(codes, len(sizes)) @ samples / sizes[:, None]
         return cls(
             problem.assay, sizes, means, counts > 0, offsets, profiles, composition, samples - composition[codes]

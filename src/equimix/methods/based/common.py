@@ -11,7 +11,9 @@ from scipy import sparse
 
 from ..._utils.matrix import closure
 from ..._utils.messages import InputError, Parameter
+from ..._utils.remembered import remembered
 from ..._utils.types import Floats, Ints
+from ...reference import Reference
 from .base import BasedProblem
 
 
@@ -39,12 +41,16 @@ def sample_names(problem: BasedProblem) -> pd.Index:
 
 def gene_labels(problem: BasedProblem) -> pd.Index:
     """The shared genes as the reference names them, with a number on a name's repeats."""
-    names = problem.reference.var.index
-    names = names if names.inferred_type == "string" else names.astype(str)  # a copy would forget that it is unique
+    return _labels(problem.reference, problem.reference.var.index, problem.reference_genes)
+
+
+@remembered
+def _labels(_reference: Reference, names: pd.Index, genes: Ints) -> pd.Index:
+    names = names.astype(str)
     if not names.is_unique:
         repeats = names.to_series().groupby(level=0, sort=False).cumcount()
         names = pd.Index([f"{name}#{repeat}" if repeat else name for name, repeat in repeats.items()])
-    return names[problem.reference_genes]
+    return names[genes]
 
 
 def by_name(problem: BasedProblem) -> Ints:

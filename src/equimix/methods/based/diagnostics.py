@@ -10,7 +10,9 @@ from ..._stats.outliers import residual_outliers
 from ..._utils.matrix import closure, evenly_spaced, row_medians
 from ..._utils.modality import Assay
 from ..._utils.parallel import serial_blas
-from ..._utils.types import Bools, Floats
+from ..._utils.remembered import remembered
+from ..._utils.types import Bools, Floats, Ints
+from ...reference import Reference
 from ..signal import Signal
 from ..unknown import Unknown, estimate_unknown, pilot_rows
 from ..unknown.comparison import agreement, generic_profile
@@ -51,14 +53,38 @@ class Diagnosis:
     groups: Bools | None
 
 
+@dataclass(frozen=True, eq=False)
+class _Profiles:
+    """The reference on the shared genes."""
+
+    #: The fraction of each type's signal that is in them.
+    shared: Floats
+    features: Floats
+    #: Some features evenly along the upper half of the levels, and those that all types express most alike.
+    expressed: Ints
+    common: Ints
+
+
+@remembered
+def _profiles_on(reference: Reference, genes: Ints, assay: Assay) -> _Profiles:
+    shared = assay.normalize(reference.type_sums).take(genes, axis=1)
+    features = assay.features(shared).astype(np.float32)
+    level, is_high = features.mean(axis=0), is_expressed(features)
+    expressed = np.flatnonzero(is_high)
+    expressed = expressed[np.argsort(level[expressed])[evenly_spaced(len(expressed), _VARIABLE_GENES)]]
+    common = best(evenness(features) * is_high, min(_COMMON_GENES, 1 + len(level) // 5))
+    return _Profiles(assay.totals(shared), features, expressed, common)
+
+
 @serial_blas()
 def diagnose(problem: BasedProblem, found: Estimate) -> Diagnosis:
     """Compare the samples with their mixtures."""
-    signal, shared, proportions = problem.signal, problem.shared_profiles(), found.shares
-    profiles, weights = signal.features(shared), signal.weights(proportions, shared)
+    signal, proportions = problem.signal, found.shares
+    profiles = _profiles_on(problem.reference, problem.reference_genes, problem.assay)
+    weights = closure(proportions * profiles.shared)
     unknown = found.fit.unknown or estimate_unknown(problem.comparison, problem.among_stable(proportions))
     unknown = problem.beyond_all_types(unknown, proportions)
-    fit, misfit, residuals = _compare(signal, profiles.astype(np.float32), weights.astype(np.float32))
+    fit, misfit, residuals = _compare(signal, profiles, weights.astype(np.float32))
     outliers = residual_outliers(residuals) if found.fit.outliers is None else found.fit.outliers
     # A control among tumours is unlike them only in having far less unknown content.
     is_control = 2 * unknown.proportion + _LEAST_FOR_PROFILE < unknown.model.mean
@@ -69,15 +95,13 @@ def diagnose(problem: BasedProblem, found: Estimate) -> Diagnosis:
     }
     composition = np.column_stack([proportions, unknown.proportion])
     groups = None if problem.uncorrected else technical_groups(residuals, composition, problem.assay)
-    return Diagnosis(fit, unknown, flags, misfit, _other_profile(signal, profiles, weights, unknown.proportion), groups)
+    other = _other_profile(signal, profiles.features, weights, unknown.proportion)
+    return Diagnosis(fit, unknown, flags, misfit, other, groups)
 
 
-def _compare(signal: Signal, profiles: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+def _compare(signal: Signal, reference: _Profiles, weights: Floats) -> tuple[Floats, Floats, Floats]:
     """Each sample's fit, each gene's misfit, and the residuals in the genes that all types express."""
-    n_genes, level = len(signal.genes), profiles.mean(axis=0)
-    expressed = np.flatnonzero(is_expressed(profiles))
-    expressed = expressed[np.argsort(level[expressed])[evenly_spaced(len(expressed), _VARIABLE_GENES)]]
-    common = best(evenness(profiles) * is_expressed(profiles), min(_COMMON_GENES, 1 + len(level) // 5))
+    n_genes, profiles, expressed, common = len(signal.genes), reference.features, reference.expressed, reference.common
 
     def compare(rows: slice, samples: Floats) -> tuple[Floats, Floats, Floats, Floats | int]:
         mixture = weights[rows] @ profiles
@@ -108,11 +132,18 @@ def _other_profile(signal: Signal, profiles: Floats, weights: Floats, unknown: F
         return np.full(len(signal.genes), np.nan)
     most = int(np.clip(_PROFILE_ENTRIES // profiles.shape[1], 2, _PROFILE_SAMPLES))
     rows = pilot_rows(unknown[:, None], most)
-    samples = signal.features(np.vstack([signal.samples.read(slice(row, row + 1), signal.genes) for row in rows]))
+    values = np.vstack([signal.samples.read(slice(row, row + 1), signal.genes) for row in rows])
+    samples = signal.assay.features(values)
     proportion, generic = unknown[rows, None], generic_profile(profiles, signal.assay) + _PSEUDOCOUNT
     known = (1 - proportion) * (weights[rows] @ profiles) + _PSEUDOCOUNT
     found = unknown_profile(samples + _PSEUDOCOUNT, known, proportion, generic, signal.assay.platform_sd**2)
     return closure(found) if signal.assay.has_library_size else closure(found.reshape(2, -1), axis=0)[0]
+
+
+@remembered
+def similar_types(reference: Reference, genes: Ints, assay: Assay) -> Ints:
+    """The pairs of types that are too alike in these genes to tell apart well."""
+    return np.argwhere(np.triu(similarity(reference.type_sums.take(genes, axis=1), assay) > TWINS, 1))
 
 
 def similarity(profiles: Floats, assay: Assay) -> Floats:

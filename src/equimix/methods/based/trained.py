@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ import pandas as pd
 from ..._utils.archive import write_archive
 from ..._utils.messages import InputError, Parameter, listing, warn
 from ..._utils.parallel import thread_map
+from ..._utils.remembered import remembered
 from ..._utils.types import Floats, Ints, Modality, Unit
 from .base import BasedFit, BasedMethod, BasedProblem
 from .batches import BatchEffects
@@ -80,9 +80,9 @@ class TrainedGLS(BasedMethod):
         simpson, n_shared = _simpson(reference.type_sums), len(problem.bulk_genes)
         return cls(problem.modality, reference.cell_types, simpson, genes, n_shared, positions, means, model, [])
 
-    @cached_property
-    def _shared_genes(self) -> pd.Index:
-        return pd.Index(self.genes[: self.n_shared], dtype=object)
+    @remembered
+    def _places_in(self, labels: pd.Index) -> Ints:
+        return labels.get_indexer(pd.Index(self.genes[: self.n_shared]))
 
     @property
     def name(self) -> str:
@@ -108,17 +108,14 @@ class TrainedGLS(BasedMethod):
                 f"The model knows the batches {listing(self.batch_names)}, not {listing(labels[codes < 0].unique())}. "
                 "Train it again, with samples of those."
             )
-        shared = self._shared_genes.get_indexer(gene_labels(problem))
+        shared = pd.Index(self.genes[: self.n_shared]).get_indexer(gene_labels(problem))
         effects = np.where(shared >= 0, self.batches.effects[:, shared], 0)
         return BatchEffects(effects, self.batches.means[shared]).removed(problem, codes)
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         self._check(problem)
         assert problem.bulk_names is not None
-        labels = gene_labels(problem)
-        # Comparing is several times faster than looking up.
-        same = labels.equals(self._shared_genes)
-        shared = np.arange(self.n_shared) if same else labels.get_indexer(self._shared_genes)
+        shared = self._places_in(gene_labels(problem))
         columns = np.where(shared >= 0, problem.bulk_genes[shared], -1)
         if others := self.genes[self.n_shared :]:
             first = pd.Series(np.arange(len(problem.bulk_names)), problem.bulk_names)
@@ -127,7 +124,7 @@ class TrainedGLS(BasedMethod):
             unmeasured = np.full(len(self.level_genes), np.nan)
             return self.model.apply(problem, _read(problem, columns[self.level_genes], unmeasured, 1))
         needed = np.append(self.model.genes, self.level_genes)
-        self._tell_missing(np.unique(needed), columns)
+        self._tell_missing(needed, columns)
         usual = np.append(self.model.usual, self.level_means)
         values = _read(problem, columns[needed], usual, problem.signal.survey.scale[:, None])
         return self.model.apply(problem, *np.split(values, [len(self.model.genes)], axis=1))
@@ -146,8 +143,8 @@ class TrainedGLS(BasedMethod):
             raise InputError("The model was calibrated with ", Parameter("unit", self.unit), ". Use that.")
 
     def _tell_missing(self, needed: Ints, columns: Ints) -> None:
-        if len(missing := needed[columns[needed] < 0]):
-            names = listing(self.genes[position] for position in missing)
+        if len(missing := np.unique(needed[columns[needed] < 0])):
+            needed, names = np.unique(needed), listing(self.genes[position] for position in missing)
             lack = f"The samples lack {len(missing):,} of the model's {len(needed):,} genes ({names})."
             if len(missing) > _MOST_MISSING * len(needed):
                 raise InputError(f"{lack} Train a model for these samples.")
