@@ -16,7 +16,9 @@ from .base import BasedFit, BasedMethod, BasedProblem
 
 _MAD_OF_NORMAL = 0.6745
 # A sample's Gram matrix is kept once a step changes it by less than this fraction.
-_SETTLED = 1e-4
+_SETTLED = 1e-2
+# A sample has converged once no coefficient moves by more than this fraction of the largest.
+_TOLERANCE = 1e-6
 # Products of profiles are kept for this many runs of 8 MB. The rest are made in each step, for several samples at once.
 _KEPT_RUNS, _LEAST_SAMPLES = 16, 8
 
@@ -82,7 +84,7 @@ class RPC(BasedMethod):
                 inverses[unsettled] = np.linalg.pinv(grams, hermitian=True)
             steps = (inverses[active] @ (clipped @ design.rows.T)[..., None])[..., 0]
             coefficients[active] += steps
-            active = active[np.abs(steps).max(axis=1) > 1e-7 * np.abs(coefficients[active]).max(axis=1)]
+            active = active[np.abs(steps).max(axis=1) > _TOLERANCE * np.abs(coefficients[active]).max(axis=1)]
             if not len(active):
                 break
             unsettled, spare = active[~is_settled[active]], iter(weights)
