@@ -39,6 +39,7 @@ _OF_BETAS: dict[str, Callable[[Floats], Floats]] = {"percent": lambda x: x / 100
 # A log2 of 30 is a billion reads, and hardly a library has no gene above 10^2.5 or e^2.5.
 _LEAST_LOG_MAXIMUM, LARGEST_LOG = 2.5, 30.0
 _PROBED_SAMPLES, _PROBED_SITES, _LARGEST_UNDONE = 50, 20_000, 1e12
+_MOST_REORDERED = 2**22
 
 
 def check_bulk(
@@ -219,7 +220,9 @@ def _layer_names(adata: AnnData) -> list[str]:
 
 
 def by_rows(matrix: Matrix) -> Matrix:
-    """Runs of rows are cheap to read from anything but compressed columns."""
+    """A matrix whose runs of rows are cheap to read. A large dense one is not worth the memory of a copy."""
+    if isinstance(matrix, np.ndarray) and matrix.size <= _MOST_REORDERED:
+        matrix = np.ascontiguousarray(matrix)
     if getattr(matrix, "format", None) == "csc":
         matrix = sparse.csr_array(matrix if sparse.issparse(matrix) else matrix.to_memory())
     if matrix.dtype.kind not in "fiub":

@@ -10,6 +10,7 @@ import numpy as np
 from .._utils.matrix import Samples, evenly_spaced
 from .._utils.messages import InputError, Parameter, listing
 from .._utils.parallel import thread_map
+from .._utils.reads import are_counts
 from .._utils.types import Bools, Floats, Ints, Scale
 from .check import probe, rises
 from .genes import look_like_genes
@@ -92,7 +93,7 @@ def _spans_of(bulk: Samples, genes: Ints) -> tuple[Floats, Bools]:
 
     def spans(rows: slice) -> Floats:
         values = bulk.read(rows, genes)
-        return np.vstack([_spans(values), (values % 1).any(axis=1)])
+        return np.vstack([_spans(values), ~are_counts(values)[:, 0]])
 
     found, is_fractional = np.hstack(list(thread_map(spans, bulk.blocks())))
     return found, is_fractional > 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._stats.robust import MAD_TO_SD
-from ..._utils.matrix import Samples, evenly_spaced
+from ..._utils.matrix import Samples, evenly_spaced, row_medians
 from ..._utils.modality import EXPRESSION, Assay, assay_of
 from ..._utils.types import Bools, Floats, Ints, Modality
 from .base import BasedFit, BasedProblem
@@ -82,7 +82,7 @@ def technical_groups(residuals: Floats, proportions: Floats, assay: Assay = EXPR
     n_samples, least = len(residuals), _SPLIT.least_size
     if n_samples < 2 * least:
         return None
-    centred = np.nan_to_num(residuals - np.nanmedian(residuals, axis=0))
+    centred = np.nan_to_num(residuals - row_medians(residuals.T).T)
     centred -= centred.mean(axis=0)
     scores = centred @ _first_component(centred)
     ranked, sizes = np.sort(scores), np.arange(1, n_samples)
