@@ -148,8 +148,9 @@ def _one_pass(
 
 def _one_study(built: Reference) -> Reference:
     """Join the studies, under donor names of their own where they repeat."""
-    studies, is_shared = {}, built.groups.groupby("donor", observed=True)["study"].nunique().max() > 1
-    for name, rows in built.groups.groupby("study", observed=True).indices.items():
+    studies, by_study = {}, built.groups.groupby("study", observed=True).indices
+    is_shared = sum(len(set(built.donor_codes[rows])) for rows in by_study.values()) > len(set(built.donor_codes))
+    for name, rows in by_study.items():
         one = built if len(rows) == len(built.sums) else built._take(rows)
         groups = one.groups.drop(columns="study")
         if is_shared:

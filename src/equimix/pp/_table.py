@@ -40,7 +40,8 @@ def from_table(table: pd.DataFrame, var: pd.DataFrame, cell_size: Sizes | None, 
             ".",
         )
     table = table.infer_objects()  # transposing a table that had a text column leaves numbers as objects
-    if text := [name for name, dtype in table.dtypes.items() if dtype.kind not in "iufb"]:
+    if others := {dtype for dtype in table.dtypes.unique() if dtype.kind not in "iufb"}:
+        text = table.columns[table.dtypes.isin(others)]
         raise InputError(f"The columns {listing(text)} are not numbers. Put the types' names in the table's index.")
     values = table.to_numpy(np.float64, na_value=np.nan)
     modality = find_modality(var, None, scale)

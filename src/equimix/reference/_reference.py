@@ -254,7 +254,7 @@ class Reference:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def _donors_per_type(self) -> Ints:
-        return self.groups.groupby("cell_type", observed=True)["donor"].nunique().to_numpy()
+        return np.bincount(np.unique([self.type_codes, self.donor_codes], axis=1)[0])
 
     def _take(self, rows: Ints) -> Self:
         """These groups, which may repeat, with their sampled cells."""
