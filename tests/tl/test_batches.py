@@ -44,6 +44,12 @@ def test_a_real_difference_between_batches_stays(spread):
     assert false_gap(bulk, truth) < (0.08 if spread else 0.01)
 
 
+def test_a_large_batch_effect_leaves_most_of_a_real_difference():
+    bulk, truth = two_libraries(shift=2.5)
+    em.tl.deconvolve(bulk, PROFILES, unit="rna", batch="library")
+    assert false_gap(bulk, truth) < (truth[SECOND, 0].mean() - truth[~SECOND, 0].mean()) / 3
+
+
 @pytest.mark.parametrize("shift", [1, 1.5, 4])
 @pytest.mark.parametrize("method", ["gls", "nnls"])
 def test_naming_a_batch_that_has_no_effect_costs_nothing(shift, method):

@@ -15,8 +15,8 @@ Effects that move a type's markers together have already gone into ``x``. So a b
 
 The first has the covariance of ``x`` within batches, times ``1 / n[b] - 1 / n``. The second has that of a Dirichlet
 distribution, whose spread is integrated out. The third has ``t[b]^2`` times the covariance of a regression on the
-markers, times Kish's design effect. The posterior mean of the bias is added to the effects. Both parts vanish with
-``t[b]``, so a batch without an effect is left as it is.
+markers. The posterior mean of the bias is added to the effects. Both parts vanish with ``t[b]``, so a batch without an
+effect is left as it is.
 """
 
 from __future__ import annotations
@@ -41,9 +41,8 @@ class _Constants:
     pseudocount: float = 0.01
     #: The ridge penalty on the slopes: a gene's variance between samples over the prior variance of its slopes.
     ridge: float = 0.002
-    #: A batch's effects on so many markers of one type have this correlation.
+    #: A batch's effects bias a composition as they would a regression on so many markers of each type.
     markers_per_type: int = 50
-    marker_correlation: float = 0.05
     #: The real difference of a proportion ``p`` has the standard deviation ``spread * sqrt(p * (1 - p))``. The spread
     #: is log-uniform from this value, which is as good as no difference, to 1.
     least_spread: float = 0.01
@@ -223,7 +222,7 @@ def _bias(batches: _Batches, within: _Within, variances: Floats) -> Floats:
 
 
 def _marker_covariance(batches: _Batches, within: _Within, contrasts: Floats) -> Floats:
-    """That of a regression on the genes of highest leverage, if their errors have variance 1 and are correlated."""
+    """That of a regression on the genes of highest leverage, if their errors have variance 1."""
     design = batches.centred(contrasts.T @ _design(batches, within))[:, batches.expressed]
 
     def inverse_gram(columns: Floats) -> Floats:
@@ -231,5 +230,4 @@ def _marker_covariance(batches: _Batches, within: _Within, contrasts: Floats) ->
 
     leverage = (inverse_gram(design) @ design * design).sum(axis=0)
     markers = np.argsort(leverage)[-_CONSTANTS.markers_per_type * len(design) :]
-    design_effect = 1 + max(len(markers) / len(design) - 1, 0) * _CONSTANTS.marker_correlation
-    return design_effect * inverse_gram(design[:, markers])
+    return inverse_gram(design[:, markers])
