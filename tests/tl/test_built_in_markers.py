@@ -55,6 +55,7 @@ def test_a_tissues_name_takes_the_lists_of_the_samples_species_by_symbol_or_id(t
         pd.testing.assert_frame_equal(proportions(by_id, markers), found)
 
 
+@pytest.mark.slow
 def test_the_ids_are_those_of_the_public_tables(downloads):
     from equimix.datasets._genes import gene_table
 

@@ -61,6 +61,7 @@ def test_an_arrays_background_is_no_cell_type():
     assert rmse(fit(on_another_platform(values + values.mean() / 3, spread=0.3), profiles), truth) < 0.03
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_samples_times_types_squared():
     profiles = pd.DataFrame(np.random.default_rng(0).lognormal(0, 2, (100, 400))).rename(
         index=str, columns="g{}".format
