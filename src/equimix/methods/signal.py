@@ -25,8 +25,9 @@ class Survey:
     #: Each sample's mean value, and that of one read relative to it (0 if it was not counted).
     scale: Floats
     read: Floats
-    #: Each feature's mean over the samples that have it; NaN if none does.
+    #: Each gene's mean, and the number of samples in which it is above zero. Beta values are not read for them.
     mean: Floats
+    n_detected: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,40 +48,32 @@ class Signal:
 
         return thread_map(call, self.samples.blocks(), description)
 
-    def take(self, features: Ints) -> Floats:
-        """All samples on a few features, as float32."""
-        n_genes, scale = len(self.genes), self.survey.scale
+    def take(self, genes: Ints) -> Floats:
+        """All samples' expression of a few of the genes, as float32."""
+        scale = self.survey.scale
 
         def read(rows: slice) -> None:
-            values = self.samples.read(rows, self.genes[features % n_genes])
-            if self.assay.is_bounded:
-                values = np.where(features < n_genes, values, 1 - values)
-            taken[rows] = values / scale[rows, None]
+            taken[rows] = self.samples.read(rows, self.genes[genes]) / scale[rows, None]
 
-        taken = np.empty((len(scale), len(features)), np.float32)
+        taken = np.empty((len(scale), len(genes)), np.float32)
         list(thread_map(read, self.samples.blocks()))
         return taken
 
     @cached_property
     def survey(self) -> Survey:
-        def look(rows: slice) -> tuple[Floats, Floats, Floats, Floats | int]:
-            values = self.samples.read(rows, self.genes)
-            if self.assay.is_bounded:
-                sums, n_seen = np.nansum(values, axis=0), (values == values).sum(axis=0)
-                return (
-                    np.full(len(values), 0.5),
-                    np.zeros(len(values)),
-                    2 * np.append(sums, n_seen - sums),
-                    np.tile(n_seen, 2),
-                )
-            scale = values.mean(axis=1)
-            return scale, molecule_size(values)[:, 0] / scale, (1 / scale) @ values, len(values)
+        n_samples, n_genes = self.samples.shape[0], len(self.genes)
+        scales, reads = np.full(n_samples, 0.5), np.zeros(n_samples)
+        sums, n_detected = np.zeros(n_genes), np.zeros(n_genes, np.intp)
 
-        scales, reads, sums, counts = [], [], np.zeros(1), np.zeros(1)
-        for scale, read, block_sums, n_seen in thread_map(look, self.samples.blocks()):
-            scales.append(scale)
-            reads.append(read)
-            sums, counts = sums + block_sums, counts + n_seen
+        def look(rows: slice) -> tuple[Floats, Ints]:
+            values = self.samples.read(rows, self.genes)
+            scales[rows] = scale = values.mean(axis=1)
+            reads[rows] = molecule_size(values)[:, 0] / scale
+            return (1 / scale) @ values, np.count_nonzero(values, axis=0)
+
+        for block_sums, block_counts in thread_map(look, [] if self.assay.is_bounded else self.samples.blocks()):
+            sums += block_sums
+            n_detected += block_counts
         if self.uncorrected is not None:
-            reads = [Signal(self.uncorrected, self.genes, self.assay).survey.read]
-        return Survey(np.concatenate(scales), np.concatenate(reads), sums / np.where(counts > 0, counts, np.nan))
+            reads = Signal(self.uncorrected, self.genes, self.assay).survey.read
+        return Survey(scales, reads, sums / n_samples, n_detected)

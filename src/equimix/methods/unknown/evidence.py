@@ -161,7 +161,8 @@ def _lineage_levels(comparison: Comparison, values: Floats) -> Floats | None:
     """One row: the cohort's mean of each listed gene, as a fraction of its level in pure cells of its lineage."""
     if comparison.lineage_columns is None:
         return None
-    background = np.quantile(values[:, :: 1 + values.shape[1] // 2000], 0.1, axis=1, keepdims=True)  # of an array
+    measured = np.flatnonzero(values.any(axis=0))  # zeros may stand for genes that an array lacks
+    background = np.quantile(values[:, measured[:: 1 + len(measured) // 2000]], 0.1, axis=1, keepdims=True)
     levels = relative_levels(np.maximum(on_lineage_genes(values, comparison.lineage_columns) - background, 0))
     return None if levels is None else levels.mean(axis=0, keepdims=True)
 
