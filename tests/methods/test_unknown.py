@@ -203,3 +203,20 @@ def test_a_table_cut_to_its_expressed_genes_leaves_little_unexplained(shared):
     bulk = bulk[:, np.sort(np.argsort(-bulk.to_df().median().to_numpy())[:8000:2])].copy()
     em.tl.deconvolve(bulk, reference)
     assert bulk.obs["deconv_unexplained"].mean() < 0.1
+
+
+@pytest.mark.parametrize("n_complete", [0, 1])
+def test_genes_padded_with_zeros_are_as_good_as_absent(n_complete):
+    truth, is_absent = dirichlet(12, 5), np.random.default_rng(0).random(4000) < 0.3
+    values = on_another_platform(truth @ PROFILES.to_numpy()[:5], spread=0.3)
+    dropped = em.tl.deconvolve(as_bulk(values[:, ~is_absent], KNOWN.columns[~is_absent]), KNOWN, unit="rna", copy=True)
+    values[n_complete:, is_absent] = 0
+    padded = fit(values, KNOWN)
+    for found in (lambda result: result.obsm["deconv"], lambda result: result.obs["deconv_unexplained"]):
+        np.testing.assert_allclose(found(padded)[n_complete:], found(dropped)[n_complete:], atol=0.02)
+
+
+def test_the_background_of_a_padded_array_is_no_unknown_lineage(shared):
+    bulk, reference = read_case(shared, "sdy420_pbmc3k", "based")
+    bulk.X = bulk.to_df().to_numpy() * (np.random.default_rng(0).random(bulk.n_vars) > 0.2)
+    assert em.tl.deconvolve(bulk, reference, copy=True).obs["deconv_unexplained"].mean() < 0.07

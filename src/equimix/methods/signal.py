@@ -13,9 +13,12 @@ from .._utils.matrix import Samples
 from .._utils.modality import Assay
 from .._utils.parallel import thread_map
 from .._utils.reads import molecule_size
-from .._utils.types import Floats, Ints
+from .._utils.types import Bools, Floats, Ints
 
 Value = TypeVar("Value")
+# Housekeeping genes are those above this quantile of the types' least level. Zeros stand for unmeasured genes if this
+# fraction of them is missing, although the cohort has so many reads of the median one.
+_HOUSEKEEPING, _PADDED, _MANY_READS = 0.9, 0.05, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,17 @@ class Survey:
     #: Each gene's mean, and the number of samples in which it is above zero. Beta values are not read for them.
     mean: Floats
     n_detected: Ints
+
+    def measured(self, profiles: Floats) -> Bools:
+        """The genes whose zeros are evidence: all, unless the table was padded with zeros for genes that it lacks.
+
+        A few samples from another source may have those genes all the same.
+        """
+        least, n_samples = profiles.min(axis=0), len(self.scale)
+        housekeeping = least >= np.quantile(least, _HOUSEKEEPING)
+        strays = np.quantile(self.n_detected[housekeeping], _PADDED, method="higher")
+        is_deep = n_samples * np.median(self.mean[housekeeping]) >= _MANY_READS * np.median(self.read)
+        return self.n_detected > (strays if is_deep and strays <= np.ceil(_PADDED * (n_samples - 1)) else -1)
 
 
 @dataclass(frozen=True, eq=False)

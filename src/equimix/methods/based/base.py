@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -117,6 +117,9 @@ class BasedProblem:
             return Comparison(self.signal.samples, self.signal.genes, self.shared_profiles(), self.assay)
         reference, (genes, own) = self.reference, self.unmasked or (self.bulk_genes, self.reference_genes)
         profiles = reference.type_sums.take(own, axis=1)  # unlike indexing, this keeps each type's genes together
+        signal = self.signal if len(genes) == len(self.bulk_genes) else replace(self.signal, genes=genes)
+        if not (measured := signal.survey.measured(profiles)).all():
+            genes, profiles = genes[measured], profiles.compress(measured, axis=1)
         profiles = profiles * (reference.coverage / reference.type_sums.sum(axis=1))[:, None]
         columns = None if self.lineage_genes is None else self.lineage_genes.bulk
         types = self.stable_types

@@ -18,10 +18,6 @@ class Constants:
     cells_per_type: int = 300
     #: The number of principal axes between cells, and again between donors, that the types have together.
     n_axes: int = 20
-    #: Zeros stand for unmeasured genes if more than ``padded_fraction`` of the genes that all types express most
-    #: (those above this quantile of the least level) are zero in every sample.
-    housekeeping_quantile: float = 0.9
-    padded_fraction: float = 0.05
 
     # --- Empirical Bayes shrinkage of the profiles ---
     #: The grid of log2 fold changes on which the prior is estimated: start, stop, step.
