@@ -206,17 +206,31 @@ def test_a_table_cut_to_its_expressed_genes_leaves_little_unexplained(shared):
 
 
 @pytest.mark.parametrize("n_complete", [0, 1])
-def test_genes_padded_with_zeros_are_as_good_as_absent(n_complete):
+def test_genes_padded_with_zeros_count_as_unmeasured(n_complete):
     truth, is_absent = dirichlet(12, 5), np.random.default_rng(0).random(4000) < 0.3
     values = on_another_platform(truth @ PROFILES.to_numpy()[:5], spread=0.3)
     dropped = em.tl.deconvolve(as_bulk(values[:, ~is_absent], KNOWN.columns[~is_absent]), KNOWN, unit="rna", copy=True)
     values[n_complete:, is_absent] = 0
     padded = fit(values, KNOWN)
-    for found in (lambda result: result.obsm["deconv"], lambda result: result.obs["deconv_unexplained"]):
-        np.testing.assert_allclose(found(padded)[n_complete:], found(dropped)[n_complete:], atol=0.02)
+    found, expected = (result.obs["deconv_unexplained"][n_complete:] for result in (padded, dropped))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    # Not exactly: in a single sample, padding cannot be told from the zeros of counting noise.
+    assert rmse(padded[n_complete:], dropped.obsm["deconv"].to_numpy()[n_complete:]) < 0.01
 
 
 def test_the_background_of_a_padded_array_is_no_unknown_lineage(shared):
     bulk, reference = read_case(shared, "sdy420_pbmc3k", "based")
     bulk.X = bulk.to_df().to_numpy() * (np.random.default_rng(0).random(bulk.n_vars) > 0.2)
     assert em.tl.deconvolve(bulk, reference, copy=True).obs["deconv_unexplained"].mean() < 0.07
+
+
+def test_a_single_tumour_has_its_purity_at_three_million_reads(shared):
+    bulk, reference = read_case(shared, "colon_tcga", "unknown")
+    values = bulk.to_df()[:8]
+    counts = np.random.default_rng(0).poisson(3e6 * values.div(values.sum(axis=1), axis=0))
+
+    def alone(rows):
+        fits = (em.tl.deconvolve(as_bulk(row[None], values.columns), reference, copy=True) for row in rows)
+        return np.array([result.obs["deconv_unexplained"].iloc[0] for result in fits])
+
+    assert np.abs(alone(counts) - alone(values.to_numpy())).mean() < 0.07

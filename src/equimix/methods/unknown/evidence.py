@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._stats.robust import robust_sd
 from ..._utils.matrix import closure, column_means
+from ..._utils.reads import molecule_size
 from ..._utils.types import Bools, Floats, Ints
 from ..lineages import LEAST_GENES, by_lineage, lineage_names, on_lineage_genes, relative_levels
 from .comparison import Comparison, agreement, log
@@ -88,7 +89,7 @@ def expression_evidence(
     """``values`` are samples x all genes over their library sizes, and ``levels`` their ``t``."""
     profiles, shared = comparison.profiles, values.take(comparison.genes, axis=1)
     mixtures, n_genes = weights @ profiles, len(comparison.genes)
-    fit = np.median(agreement(_over_mean(shared), _over_mean(mixtures), comparison.assay))
+    fit = np.median(agreement(relative := _over_mean(shared), _over_mean(mixtures), comparison.assay))
     mean, mixture = closure(shared.mean(axis=0)) * n_genes, closure(levels) @ mixtures
     ratios, scores = log(mean) - log(mixture), mixture / (comparison.generic + CONSTANTS.marker_pseudocount)
     marked = ratios[best(scores, n_specific(scores, CONSTANTS.level_markers))]
@@ -101,7 +102,9 @@ def expression_evidence(
         listed = None if by_gene is None else _level_of_signature(comparison, by_gene, mixture)
         level, level_sd = (level, CONSTANTS.vague_level_sd) if listed is None else (listed, level_sd)
     else:
-        attenuation = _attenuation(ratios, log(mixture), (mean > 0) & _are_even(profiles))
+        # Leaving out the zeros would make a shallow sample look like a distant platform, so all get half a read.
+        counted = mean + np.median(molecule_size(relative)) / len(values) / 2
+        attenuation = _attenuation(log(counted) - log(mixture), log(mixture), _are_even(profiles))
         level_sd = CONSTANTS.level_sd + attenuation
         artefact = CONSTANTS.artefact_sd * float(np.hypot(attenuation, spread * np.sqrt(weights.var(axis=0).sum())))
         lineages = None if by_gene is None else _lacking(comparison, by_gene, weights.mean(axis=0))
