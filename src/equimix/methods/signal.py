@@ -76,7 +76,8 @@ class Signal:
     @cached_property
     def survey(self) -> Survey:
         n_samples, n_genes = self.samples.shape[0], len(self.genes)
-        scales, reads = np.full(n_samples, 0.5), np.zeros(n_samples)
+        scales = np.full(n_samples, 0.5)
+        reads: Floats = np.zeros(n_samples)
         sums, n_detected = np.zeros(n_genes), np.zeros(n_genes, np.intp)
 
         def look(rows: slice) -> tuple[Floats, Ints]:
