@@ -148,3 +148,8 @@ def test_resampled_intervals_grow_with_the_mismatch(bulk, profiles):
 def test_mistaken_options(bulk, profiles, options, words):
     with pytest.raises(em.InputError, match=words):
         em.tl.deconvolve(bulk, profiles, **options)
+
+
+def test_a_mask_that_leaves_no_shared_gene_is_named(bulk, profiles):
+    with pytest.raises(em.InputError, match="Only 0 of the bulk's 300 genes"):
+        em.tl.deconvolve(bulk, profiles.iloc[:, :200], mask_var=np.arange(300) >= 200)

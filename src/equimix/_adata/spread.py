@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +10,7 @@ from .._utils.matrix import Samples, evenly_spaced
 from .._utils.messages import InputError, Parameter, listing
 from .._utils.parallel import thread_map
 from .._utils.reads import are_counts
+from .._utils.remembered import remembered
 from .._utils.types import Bools, Floats, Ints, Scale
 from .check import probe, rises
 from .genes import look_like_genes
@@ -18,6 +18,8 @@ from .genes import look_like_genes
 if TYPE_CHECKING:
     import pandas as pd
     from anndata import AnnData
+
+    from ..reference import Reference
 
 # On the evaluation data a sample's span is from 0.73 times the narrowest profile's to 1.14 times the widest's.
 # That of their logarithms is at most 0.42 times the narrowest.
@@ -28,27 +30,16 @@ _LEAST_GENES, _MOST_GENES = 100, 3000
 _REAL_SPAN, _TRANSCRIPTOME, _LEVEL_VARIATION = 2.2, 1000, 1.4
 
 
-@dataclass(frozen=True, eq=False)
-class UsualSpread:
-    """Some of a reference's genes, evenly along their level, and the span in them of each profile and of their mean."""
-
-    genes: Ints
-    spans: Floats
-
-    @classmethod
-    def of(cls, profiles: Floats) -> UsualSpread:
-        level = 1 / np.maximum(profiles.sum(axis=1), 1e-300) @ profiles
-        some = np.argsort(level)[evenly_spaced(len(level), _MOST_GENES)]
-        return cls(some, _spans(np.vstack([profiles[:, some], level[some]])))
-
-
-def check_spread(bulk: Samples, genes: Ints, usual: UsualSpread, names: pd.Index, scale: Scale | None) -> None:
+def check_spread(
+    bulk: Samples, genes: Ints, reference: Reference, reference_genes: Ints, names: pd.Index, scale: Scale | None
+) -> None:
     """Refuse samples that span too little to be linear, or too much for the logarithm that was stated."""
     if scale == "linear" or len(genes) < _LEAST_GENES:
         return
-    found, is_fractional = _spans_of(bulk, genes[usual.genes])
-    is_narrow = is_fractional & (found < _NARROW * np.fmin.reduce(usual.spans))
-    is_wide = is_fractional & (found > _WIDE * np.fmax.reduce(usual.spans))
+    some, usual = _usual_spans(reference, reference_genes)
+    found, is_fractional = _spans_of(bulk, genes[some])
+    is_narrow = is_fractional & (found < _NARROW * np.fmin.reduce(usual))
+    is_wide = is_fractional & (found > _WIDE * np.fmax.reduce(usual))
     if scale is not None and (is_narrow | is_wide).mean() > 0.5:
         raise InputError(
             "With ",
@@ -57,7 +48,16 @@ def check_spread(bulk: Samples, genes: Ints, usual: UsualSpread, names: pd.Index
             "not their logarithm. State the right base, or give the linear values.",
         )
     if scale is None:
-        _refuse_narrow(is_narrow, found, float(np.nanmedian(usual.spans)), names)
+        _refuse_narrow(is_narrow, found, float(np.nanmedian(usual)), names)
+
+
+@remembered
+def _usual_spans(reference: Reference, genes: Ints) -> tuple[Ints, Floats]:
+    """Some of the genes, evenly along their level, and the span in them of each profile and of their mean."""
+    profiles = reference.type_sums.take(genes, axis=1)
+    level = 1 / np.maximum(profiles.sum(axis=1), 1e-300) @ profiles
+    some = np.argsort(level)[evenly_spaced(len(genes), _MOST_GENES)]
+    return some, _spans(np.vstack([profiles[:, some], level[some]]))
 
 
 def check_own_spread(bulk: Samples, adata: AnnData) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from .. import io, pp
 from .._adata.check import MAX_TYPES, by_rows, check_bulk, check_mask, probe, select_matrix
 from .._adata.genes import GeneMatch, locate_genes, match_genes, naming_advice, uninformed_types
-from .._adata.spread import UsualSpread, check_spread
+from .._adata.spread import check_spread
 from .._utils.matrix import Samples, require_memory
 from .._utils.messages import Function, InputError, Parameter, Phrase, listing, warn
 from .._utils.modality import Assay, assay_of
@@ -76,7 +76,7 @@ class Matched:
         else:
             unmasked, lineage_genes = (match.bulk_genes, match.reference_genes), _lineage_genes(match, reference)
             problem = replace(problem, unmasked=unmasked, lineage_genes=lineage_genes)
-            check_spread(bulk, genes[0], _usual_spread(reference, genes[1]), adata.obs_names, scale)
+            check_spread(bulk, genes[0], reference, genes[1], adata.obs_names, scale)
             if has_platforms(reference):
                 reference = on_platform_of(problem.signal.survey.mean, reference, genes[1])
                 problem = replace(problem, reference=reference)
@@ -125,11 +125,6 @@ def check_reference(reference: Reference, modality: Modality) -> None:
 def _summed(reference: Reference, codes: Ints, _names: pd.Index, assay: Assay) -> Reference:
     """``_names`` are its genes, so that renaming them is noticed."""
     return reference._sum_genes(codes, average=assay.is_bounded)
-
-
-@remembered
-def _usual_spread(reference: Reference, genes: Ints) -> UsualSpread:
-    return UsualSpread.of(reference.type_sums.take(genes, axis=1))
 
 
 @remembered
