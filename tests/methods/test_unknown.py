@@ -205,13 +205,26 @@ def test_a_table_cut_to_its_expressed_genes_leaves_little_unexplained(shared):
     assert bulk.obs["deconv_unexplained"].mean() < 0.1
 
 
-@pytest.mark.parametrize("n_complete", [0, 1])
-def test_genes_padded_with_zeros_count_as_unmeasured(n_complete):
+def padded_and_dropped(n_complete):
     truth, is_absent = dirichlet(12, 5), np.random.default_rng(0).random(4000) < 0.3
     values = on_another_platform(truth @ PROFILES.to_numpy()[:5], spread=0.3)
     dropped = em.tl.deconvolve(as_bulk(values[:, ~is_absent], KNOWN.columns[~is_absent]), KNOWN, unit="rna", copy=True)
     values[n_complete:, is_absent] = 0
-    padded = fit(values, KNOWN)
+    return fit(values, KNOWN), dropped
+
+
+ZEROS_LOOK_COUNTED = pytest.mark.xfail(reason="Padding is taken for counting noise, which moves a type by 0.0207.")
+
+
+@pytest.mark.parametrize("n_complete", [pytest.param(0, marks=ZEROS_LOOK_COUNTED), 1])
+def test_padding_moves_no_proportion(n_complete):
+    found, expected = (result.obsm["deconv"][n_complete:] for result in padded_and_dropped(n_complete))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+@pytest.mark.parametrize("n_complete", [0, 1])
+def test_genes_padded_with_zeros_count_as_unmeasured(n_complete):
+    padded, dropped = padded_and_dropped(n_complete)
     found, expected = (result.obs["deconv_unexplained"][n_complete:] for result in (padded, dropped))
     np.testing.assert_allclose(found, expected, atol=0.02)
     # Not exactly: in a single sample, padding cannot be told from the zeros of counting noise.
