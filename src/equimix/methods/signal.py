@@ -39,9 +39,10 @@ class Survey:
         """
         least, n_samples = profiles.min(axis=0), len(self.scale)
         housekeeping = least >= np.quantile(least, _HOUSEKEEPING)
-        strays = np.quantile(self.n_detected[housekeeping], _PADDED, method="higher")
+        n_unpadded = np.quantile(self.n_detected[housekeeping], _PADDED, method="higher")
         is_deep = n_samples * np.median(self.mean[housekeeping]) >= _MANY_READS * np.median(self.read)
-        return self.n_detected > (strays if is_deep and strays <= np.ceil(_PADDED * (n_samples - 1)) else -1)
+        is_padded = is_deep and n_unpadded <= np.ceil(_PADDED * (n_samples - 1))
+        return self.n_detected > n_unpadded if is_padded else np.ones(len(least), dtype=bool)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from typing import Any, ClassVar
 
@@ -80,9 +81,13 @@ class TrainedGLS(BasedMethod):
         simpson, n_shared = _simpson(reference.type_sums), len(problem.bulk_genes)
         return cls(problem.modality, reference.cell_types, simpson, genes, n_shared, positions, means, model, [])
 
+    @cached_property
+    def _shared_genes(self) -> pd.Index:
+        return pd.Index(self.genes[: self.n_shared], dtype=object)
+
     @remembered
-    def _places_in(self, labels: pd.Index) -> Ints:
-        return labels.get_indexer(pd.Index(self.genes[: self.n_shared]))
+    def _positions_in(self, labels: pd.Index) -> Ints:
+        return labels.get_indexer(self._shared_genes)
 
     @property
     def name(self) -> str:
@@ -108,14 +113,14 @@ class TrainedGLS(BasedMethod):
                 f"The model knows the batches {listing(self.batch_names)}, not {listing(labels[codes < 0].unique())}. "
                 "Train it again, with samples of those."
             )
-        shared = pd.Index(self.genes[: self.n_shared]).get_indexer(gene_labels(problem))
+        shared = self._shared_genes.get_indexer(gene_labels(problem))
         effects = np.where(shared >= 0, self.batches.effects[:, shared], 0)
         return BatchEffects(effects, self.batches.means[shared]).removed(problem, codes)
 
     def fit(self, problem: BasedProblem) -> BasedFit:
         self._check(problem)
         assert problem.bulk_names is not None
-        shared = self._places_in(gene_labels(problem))
+        shared = self._positions_in(gene_labels(problem))
         columns = np.where(shared >= 0, problem.bulk_genes[shared], -1)
         if others := self.genes[self.n_shared :]:
             first = pd.Series(np.arange(len(problem.bulk_names)), problem.bulk_names)
